@@ -1,0 +1,57 @@
+"""Question a trained Keras model in human concepts."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from conceptlab.errors import ConceptLabError, ExpectationError
+from conceptlab.version import VERSION as __version__
+
+if TYPE_CHECKING:
+    from conceptlab.concepts.cav import CAV, fit_cav
+    from conceptlab.concepts.concept import Concept
+    from conceptlab.concepts.result import TCAVResult
+    from conceptlab.concepts.tcav import tcav
+    from conceptlab.data.examples import Examples
+    from conceptlab.model.probe import Probe
+    from conceptlab.model.targets import Contrast, Output
+    from conceptlab.saved import load
+
+__all__ = [
+    "CAV",
+    "Concept",
+    "ConceptLabError",
+    "Contrast",
+    "Examples",
+    "ExpectationError",
+    "Output",
+    "Probe",
+    "TCAVResult",
+    "__version__",
+    "fit_cav",
+    "load",
+    "tcav",
+]
+
+# Imported on first use: Keras takes seconds to load, and fixes its backend as it does.
+_HOMES = {
+    "CAV": "concepts.cav",
+    "Concept": "concepts.concept",
+    "Contrast": "model.targets",
+    "Examples": "data.examples",
+    "Output": "model.targets",
+    "Probe": "model.probe",
+    "TCAVResult": "concepts.result",
+    "fit_cav": "concepts.cav",
+    "load": "saved",
+    "tcav": "concepts.tcav",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'conceptlab' has no attribute {name!r}")
+    return getattr(import_module(f"conceptlab.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

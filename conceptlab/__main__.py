@@ -1,0 +1,3 @@
+from conceptlab.app.cli import main
+
+main(prog_name="conceptlab")

@@ -1,0 +1,141 @@
+"""Turns what is typed in a command into what the library takes."""
+
+import importlib.util
+import os
+import re
+import sys
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import conceptlab as cl
+from conceptlab.data.examples import read_lines
+from conceptlab.errors import ConceptLabError, gist, nearest
+
+_CODE = re.compile(r"(.+\.py):(\w+)")
+_MODEL_FILES = (".keras", ".h5", ".hdf5")
+
+
+@cache
+def _module(path: Path) -> ModuleType:
+    spec = importlib.util.spec_from_file_location(f"conceptlab_user_{len(sys.modules)}", path)
+    if spec is None or spec.loader is None or not path.is_file():
+        raise ConceptLabError(f"{path} does not exist.")
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    sys.path.insert(0, str(path.parent))  # as when Python runs the file: it may import its neighbours
+    try:
+        spec.loader.exec_module(module)
+    except (Exception, SystemExit) as error:
+        raise ConceptLabError(f"{path} failed to import ({gist(error)}).") from error
+    return module
+
+
+def function_or_text(text: str | None) -> Any:
+    """The function that `file.py:function` names. Any other text comes back as it is."""
+    if not (match := _CODE.fullmatch(text or "")):
+        if text and text.endswith(".py"):
+            raise ConceptLabError(f"Name a function in the file too: {text}:function.")
+        return text
+    members = {
+        name: one
+        for name, one in vars(_module(Path(match[1]).expanduser().resolve())).items()
+        if callable(one)
+    }
+    if match[2] not in members:
+        raise ConceptLabError(
+            f"{match[1]} has no function {match[2]!r}. The nearest are {nearest(match[2], members) or 'none'}."
+        )
+    return members[match[2]]
+
+
+def _result_of(text: str) -> Any:
+    function = function_or_text(text)
+    try:
+        return function()
+    except (Exception, SystemExit) as error:
+        raise ConceptLabError(f"{text} failed ({gist(error)}).") from error
+
+
+def examples(text: str) -> "cl.Examples":
+    return cl.Examples(_result_of(text) if callable(function_or_text(text)) else text)
+
+
+def _named(text: str) -> tuple[str, str]:
+    """`NAME=SOURCE`, or a source that lends its own name."""
+    name, equals, source = text.partition("=")
+    if equals and not os.path.exists(text):  # noqa: PTH110 (never raises)
+        return name, source
+    if match := _CODE.fullmatch(text):
+        return match[2], text
+    path = Path(text).absolute()
+    return path.name if path.is_dir() else path.stem, text
+
+
+def concepts(sets: Sequence[str], versus: Sequence[str], edits: Sequence[str]) -> "list[cl.Concept]":
+    named, others = list(map(_named, sets)), dict(map(_named, versus))
+    if unknown := others.keys() - {name for name, _ in named}:
+        raise ConceptLabError(f"--versus takes CONCEPT=SOURCE, and no --concept is named {unknown.pop()!r}.")
+    found = [
+        cl.Concept(name, examples(source), versus=examples(others[name]) if name in others else None)
+        for name, source in named
+    ]
+    for name, source in map(_named, edits):
+        if not callable(edit := function_or_text(source)):
+            raise ConceptLabError(f"--edit takes [NAME=]file.py:function, not {source!r}.")
+        found.append(cl.Concept.from_edit(name, edit))
+    if not found:
+        raise ConceptLabError("Give at least one --concept or --edit.")
+    return found
+
+
+def class_names(text: str | None) -> list[str] | None:
+    """From a text file with one name per line, or from names with commas between."""
+    if text is None:
+        return None
+    return [name.strip() for name in text.split(",")] if "," in text else read_lines(Path(text))
+
+
+def target(text: str, output: str | None, names: Sequence[str] | None) -> Any:
+    def one_class(word: str) -> int | str:
+        word = word.strip()
+        if not re.fullmatch(r"-?[0-9]+", word):
+            return word
+        if names and word in names and names.index(word) != int(word):
+            raise ConceptLabError(
+                f"--target {word} is both an index and the name of class {names.index(word)}. Rename the classes."
+            )
+        return int(word)
+
+    found = function_or_text(text)
+    if isinstance(found, str):
+        sides = [] if text in (names or ()) else text.split(" vs ")
+        found = (
+            cl.Contrast(*([one_class(word) for word in side.split(",")] for side in sides))
+            if len(sides) == 2
+            else one_class(text)
+        )
+    return found if output is None else cl.Output(int(output) if output.isdecimal() else output, found)
+
+
+def probe(text: str, **options: Any) -> "cl.Probe":
+    """`options` are the Probe's, with None for those not given."""
+    options = {name: value for name, value in options.items() if value is not None}
+    path = Path(text).expanduser()
+    is_code, is_file = callable(function_or_text(text)), path.suffix.lower() in _MODEL_FILES
+    if is_file and not path.exists():
+        raise ConceptLabError(f"{text} does not exist.")
+    if not (is_code or is_file) and path.is_file():
+        raise ConceptLabError(
+            f"{text} is not a model. Give a .keras or .h5 file, a keras-hub preset, or file.py:function."
+        )
+    from conceptlab.model import loading  # only now: it loads Keras
+
+    model = _result_of(text) if is_code else loading.from_file(path) if is_file else loading.from_preset(text)
+    if not isinstance(model, cl.Probe):
+        return cl.Probe(model, **options)
+    if options:
+        flags = ", ".join(f"--{name.replace('_', '-')}" for name in options)
+        raise ConceptLabError(f"{text} returns a Probe, so set {flags} on that Probe, not in the command.")
+    return model

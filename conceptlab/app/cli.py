@@ -1,0 +1,244 @@
+"""The `conceptlab` command. Each imports what it needs as it runs, so that `--help` is quick."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+import conceptlab as cl
+from conceptlab.app.terminal import exit_codes, load_keras, working
+from conceptlab.errors import ConceptLabError, check_choice, nearest
+
+_json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+_preprocess_option = click.option(
+    "--preprocess",
+    metavar="SCALING",
+    help="The pixel scaling used in training: 0-255, 0-1, -1-1, caffe, torch or file.py:function.",
+)
+
+
+def _output_option(name: str, help: str) -> Callable[[Any], Any]:
+    def check(context: click.Context, parameter: click.Parameter, path: Path | None) -> Path | None:
+        if path and not path.expanduser().parent.is_dir():
+            raise click.BadParameter(f"the folder {path.parent} does not exist.")
+        return path
+
+    return click.option(
+        name, type=click.Path(dir_okay=False, writable=True, path_type=Path), callback=check, help=help
+    )
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(cl.__version__)
+def main() -> None:
+    """Question a trained Keras model in human concepts.
+
+    MODEL is a .keras or .h5 file, a keras-hub preset, or file.py:function that returns a model or a Probe.
+    Commands exit with 0 (fine), 1 (an expectation failed) or 2 (bad input).
+    """
+
+
+@main.command()
+@click.argument("model")
+@click.option(
+    "--inputs", metavar="SOURCE", help="Some examples, for a model that does not state its input's shape."
+)
+@_preprocess_option
+@_json_option
+@exit_codes()
+def layers(model: str, inputs: str | None, preprocess: str | None, as_json: bool) -> None:
+    """List the layers of MODEL that can be asked about."""
+    from conceptlab.app import arguments
+    from conceptlab.report.page import text_table
+
+    load_keras()
+    with working("Loading the model"):
+        probe = arguments.probe(model, preprocess=arguments.function_or_text(preprocess))
+        table = probe.layers(arguments.examples(inputs) if inputs else None)
+    if as_json:
+        click.echo(table.to_json(orient="records", indent=1))
+    else:
+        click.echo(
+            text_table(
+                table.drop(columns="path").assign(default=table["default"].map({True: "yes", False: ""}))
+            )
+        )
+
+
+@main.command()
+@click.argument("model")
+@click.option("--inputs", required=True, metavar="SOURCE", help="Examples of the target.")
+@click.option(
+    "--target",
+    required=True,
+    help="A class index or name, a contrast such as '2,3,4 vs 0,1', or file.py:function.",
+)
+@click.option("--output", metavar="NAME", help="The output that the target is in, for a model with several.")
+@click.option(
+    "--concept",
+    "sets",
+    multiple=True,
+    metavar="[NAME=]SOURCE",
+    help="Examples of a concept. Repeat for more.",
+)
+@click.option(
+    "--versus",
+    multiple=True,
+    metavar="NAME=SOURCE",
+    help="Compare that concept with these, not the background.",
+)
+@click.option(
+    "--edit",
+    "edits",
+    multiple=True,
+    metavar="[NAME=]file.py:function",
+    help="A concept given as an edit of one example.",
+)
+@click.option("--background", required=True, metavar="SOURCE", help="A pool of ordinary data.")
+@click.option(
+    "--layer",
+    "layer_names",
+    multiple=True,
+    metavar="NAME",
+    help="Repeat for more. By default, a few spread over the depth.",
+)
+@_preprocess_option
+@click.option("--resize", metavar="HOW", help="stretch (the default), crop, pad or file.py:function.")
+@click.option(
+    "--measure",
+    type=click.Choice(["margin", "logit", "output"]),
+    help="By default, what suits the model's head.",
+)
+@click.option(
+    "--class-names", metavar="NAMES", help="Names with commas between, or a file with one per line."
+)
+@click.option(
+    "--cav",
+    type=click.Choice(["mean", "svm", "logistic"]),
+    help="The CAV behind score and accuracy. Default: mean.",
+)
+@click.option(
+    "--gradient", type=click.Choice(["local", "path"]), help="path sees through saturation. Default: local."
+)
+@click.option("--runs", type=int, help="CAVs per score. Default: 500.")
+@click.option("--alpha", type=float, help="The chance of any false alarm. Default: 0.05.")
+@click.option("--min-effect", type=float, help="The smallest effect that matters.")
+@click.option("--rng", type=int, help="The seed. Default: 0.")
+@click.option("--batch-size", type=int, help="By default, one that suits the model.")
+@click.option("--cache", metavar="FOLDER", help="Keep activations here for later runs.")
+@click.option(
+    "--expect",
+    multiple=True,
+    metavar="NAME=VERDICT",
+    help="Exit with 1 unless it is raises, lowers or negligible at every layer.",
+)
+@_output_option("--save", "Save the result, for conceptlab.load.")
+@_output_option("--html", "Write the result as a page.")
+@_json_option
+@exit_codes()
+def test(
+    model: str,
+    inputs: str,
+    target: str,
+    output: str | None,
+    sets: tuple[str, ...],
+    versus: tuple[str, ...],
+    edits: tuple[str, ...],
+    background: str,
+    layer_names: tuple[str, ...],
+    preprocess: str | None,
+    resize: str | None,
+    measure: str | None,
+    class_names: str | None,
+    batch_size: int | None,
+    cache: str | None,
+    expect: tuple[str, ...],
+    save: Path | None,
+    html: Path | None,
+    as_json: bool,
+    **options: Any,
+) -> None:
+    """Test whether MODEL uses concepts for a target.
+
+    A SOURCE is a folder of pictures, a .txt file with one text per line, a .npy file, or file.py:function
+    that returns examples.
+    """
+    from conceptlab.app import arguments
+
+    with working("Finding the examples"):
+        found = {"inputs": arguments.examples(inputs), "background": arguments.examples(background)}
+        concepts = arguments.concepts(sets, versus, edits)
+        expected = _expectations(expect, [concept.name for concept in concepts])
+        names = arguments.class_names(class_names)
+    load_keras()
+    with working("Loading the model"):
+        probe = arguments.probe(
+            model,
+            preprocess=arguments.function_or_text(preprocess),
+            resize=arguments.function_or_text(resize),
+            measure=measure,
+            class_names=names,
+            batch_size=batch_size,
+            cache=cache,
+        )
+        options = {name: value for name, value in options.items() if value is not None}
+        asked = arguments.target(target, output, names)
+        result = cl.tcav(
+            probe, target=asked, concepts=concepts, layers=layer_names or None, **found, **options
+        )
+    click.echo(json.dumps(result.to_dict(), indent=1) if as_json else result)
+    if save:
+        result.save(save)
+    if html:
+        result.to_html(html)
+    if expected:
+        result.expect(expected)
+
+
+def _expectations(texts: tuple[str, ...], concepts: list[str]) -> dict[str, str]:
+    expected: dict[str, str] = {}
+    for name, _, verdict in (text.rpartition("=") for text in texts):
+        if name not in concepts:
+            raise ConceptLabError(
+                f"--expect takes NAME=VERDICT, and no concept is named {name!r}. The nearest are {nearest(name, concepts)}."
+            )
+        check_choice("verdict", verdict, ("raises", "lowers", "negligible"))
+        if expected.setdefault(name, verdict) != verdict:
+            raise ConceptLabError(f"--expect gives {name!r} two verdicts.")
+    return expected
+
+
+@main.command()
+@click.option("--rng", type=click.IntRange(0, 2**32 - 1), default=0, help="The seed. Default: 0.")
+@_json_option
+@exit_codes()
+def demo(rng: int, as_json: bool) -> None:
+    """Catch a network that learned a shortcut, and clear one that did not. Runs offline."""
+    load_keras()
+    from conceptlab.app import demo
+
+    stories = {
+        "leaked": (
+            demo.LEAKED,
+            "raises",
+            "The first saw a blue cast on nearly all its gravel, and on little else.",
+        ),
+        "clean": (demo.CLEAN, "negligible", "The second saw the cast equally often in every class."),
+    }
+    if not as_json:
+        click.echo(
+            "Two small networks learn to tell brick, grass and gravel apart. Does either go by colour?"
+        )
+    results = {}
+    for name, (cast_rates, _, story) in stories.items():
+        with working(f"Training the {name} network"):
+            results[name] = demo.question(cast_rates, rng)
+        if not as_json:
+            click.secho(f"\n{story}\n", bold=True)
+            click.echo(results[name])
+    if as_json:
+        click.echo(json.dumps({name: result.to_dict() for name, result in results.items()}, indent=1))
+    for name, (_, verdict, _) in stories.items():
+        results[name].expect({"blue cast": verdict})

@@ -1,0 +1,1 @@
+"""Concepts, their activation vectors, and the concept test."""

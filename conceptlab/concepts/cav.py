@@ -1,0 +1,145 @@
+"""A concept activation vector that can be kept, and used to score new inputs."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from os import PathLike
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from conceptlab.concepts import study as studies
+from conceptlab.concepts.classifiers import classifier
+from conceptlab.concepts.concept import Concept
+from conceptlab.concepts.evidence import SAMPLE
+from conceptlab.data import archive
+from conceptlab.data.batches import allocate
+from conceptlab.data.example_set import ExampleSet
+from conceptlab.errors import ConceptLabError
+from conceptlab.model import names
+from conceptlab.model.probe import as_probe
+from conceptlab.model.runner import Runner
+from conceptlab.stats import groups as grouping
+from conceptlab.stats.draws import as_seed, generator
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class CAV:
+    concept: str
+    layer: str
+    vector: np.ndarray  # of unit length, in the shape of the layer's activations
+    accuracy: float  # cross-validated and balanced
+    anchors: tuple[float, float]  # where the others' mean and the concept's mean lie along the vector
+    settings: Mapping[str, Any]
+
+    def score(self, model: Any, inputs: Any) -> np.ndarray:
+        """How much each input shows the concept: 0 like the background's mean, 1 like the concept's."""
+        return self._score(model, inputs)[1]
+
+    def sort(self, model: Any, inputs: Any) -> pd.DataFrame:
+        """The inputs' names and scores, from the most like the concept to the least, indexed by position."""
+        examples, scores = self._score(model, inputs)
+        frame = pd.DataFrame({"example": map(examples.name, range(len(examples))), "score": scores})
+        return frame.sort_values("score", ascending=False, kind="stable")
+
+    def save(self, path: str | PathLike[str]) -> None:
+        archive.write(path, "cav", vars(self))
+
+    @classmethod
+    def from_fields(cls, fields: Mapping[str, Any]) -> "CAV":
+        accuracy = np.nan if fields["accuracy"] is None else fields["accuracy"]
+        return cls(**{**fields, "accuracy": accuracy, "anchors": tuple(fields["anchors"])})
+
+    def __post_init__(self) -> None:
+        self.vector.flags.writeable = False
+
+    def __repr__(self) -> str:
+        return f"<CAV {self.concept!r} at {self.layer}: {self.settings['cav']}, accuracy {self.accuracy:.2f}>"
+
+    def _score(self, model: Any, inputs: Any) -> tuple[ExampleSet, np.ndarray]:
+        probe = as_probe(model)
+        if probe.describe()["fingerprint"] != self.settings["fingerprint"]:
+            raise ConceptLabError(
+                f"The CAV {self.concept!r} was fitted on a model with other weights. Fit it again."
+            )
+        feed = probe.feed(self.layer)
+        examples = feed.read(inputs, "the inputs")
+        runner = probe.runner(feed, [examples], self.layer, text_length=self.settings["text_length"])
+        if runner.shapes[self.layer] != self.vector.shape:
+            raise ConceptLabError(
+                f"These inputs give activations of shape {runner.shapes[self.layer]}, and the CAV has "
+                f"{self.vector.shape}. Give inputs of the size that it was fitted on, or fit it at a pooled layer."
+            )
+        along = np.empty(len(examples))
+        for row in runner.forward(examples):
+            along[row.position] = row.activations[self.layer] @ self.vector.ravel()
+        return examples, (along - self.anchors[0]) / (self.anchors[1] - self.anchors[0])
+
+
+def fit_cav(
+    model: Any,
+    concept: Any,
+    *,
+    background: Any,
+    layer: Any = None,
+    cav: Any = "mean",
+    rng: int | np.random.Generator = 0,
+) -> CAV:
+    """The direction of a concept at one layer.
+
+    Args:
+        model: A Keras model or a `Probe`.
+        concept: Its examples, or a `Concept` of any kind.
+        background: Ordinary data to compare it with, or to edit.
+        layer: By default, the last block's output.
+        cav: "mean", "svm", "logistic" or a scikit-learn linear estimator.
+        rng: The seed.
+    """
+    seed, fitter = as_seed(rng), classifier(cav)
+    concept = concept if isinstance(concept, Concept) else Concept("concept", concept)
+    if len(names.listed(layer)) != 1:
+        raise ConceptLabError(f"A CAV belongs to one layer, and layer={layer!r} names several.")
+    probe = as_probe(model)
+    feed = probe.feed(layer)
+    study = studies.read(feed, [], [concept], background)
+    comparison = study.comparisons[0]
+    runner = probe.runner(feed, study.sets, layer)
+    name = list(runner.sites)[-1]
+
+    sets = comparison.examples, comparison.others[comparison.kept]
+    in_concept = np.repeat([True, False], [min(len(examples), SAMPLE) for examples in sets])
+    sample = allocate((len(in_concept), runner.widths[name]))
+    ours, theirs = np.split(sample, [in_concept.sum()])
+    high, low = _mean(runner, sets[0], name, ours), _mean(runner, sets[1], name, theirs)
+    sample -= sample.mean(axis=0)
+    rng = generator(seed, "classifiers")
+    size = min(len(ours), len(theirs))
+    vector = high - low if fitter.estimator is None else fitter.fit(ours[:size], theirs[:size], rng)[0]
+    if not vector @ (high - low) > 0:
+        raise ConceptLabError(
+            f"No direction at {name!r} leads from the others to {concept.name!r}. Try another layer."
+        )
+    vector = (vector / np.linalg.norm(vector)).astype(np.float32)
+    accuracy = fitter.accuracy(
+        sample, in_concept, np.concatenate([examples.groups[:SAMPLE] for examples in sets]), rng
+    )
+    settings = {"cav": fitter.name, "rng": seed, "text_length": runner.text_length}
+    anchors = float(vector @ low), float(vector @ high)
+    return CAV(
+        concept.name,
+        name,
+        vector.reshape(runner.shapes[name]),
+        accuracy,
+        anchors,
+        probe.describe() | settings,
+    )
+
+
+def _mean(runner: Runner, examples: ExampleSet, layer: str, sample: np.ndarray) -> np.ndarray:
+    """The set's mean activation. Its first examples' activations are left in `sample`."""
+    mean, weights = np.zeros(runner.widths[layer]), grouping.weights(examples.groups)
+    for row in runner.forward(examples):
+        mean += weights[row.position] * row.activations[layer]
+        if row.position < len(sample):
+            sample[row.position] = row.activations[layer]
+    return mean

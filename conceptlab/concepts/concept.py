@@ -1,0 +1,75 @@
+"""What a concept is: examples against the background or against other examples, or an edit."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+from conceptlab.errors import ConceptLabError
+
+Edit = Callable[[Any], Any] | Mapping[str, str]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Concept:
+    """`examples` of an idea, compared with the background or, if given, with those in `versus`."""
+
+    name: str
+    examples: Any = None
+    _: KW_ONLY
+    versus: Any = None
+    edit: Edit | None = None
+    input: str | int | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str) or not self.name.strip():
+            raise ConceptLabError(f"A concept's name must be a text, not {self.name!r:.60}.")
+        if (self.examples is None) == (self.edit is None):
+            raise ConceptLabError(f"The concept {self.name!r} needs either examples or an edit.")
+        if not (self.edit is None or callable(self.edit) or _is_word_swap(self.edit)):
+            raise ConceptLabError(
+                f"The edit of {self.name!r} must be a function of one example, or a dict of words such as {{'he': 'she'}}."
+            )
+
+    @classmethod
+    def from_edit(cls, name: str, edit: Edit, input: str | int | None = None) -> "Concept":
+        """Examples with an edit against the same ones without, so that nothing else differs.
+
+        Args:
+            edit: A function from one example to the edited one, or a swap of whole words such as
+                `{"he": "she"}`, which is measured from the keys to the values whichever a text holds.
+            input: The key or position of the input to edit, for a model with several.
+        """
+        return cls(name, edit=edit, input=input)
+
+    @property
+    def kind(self) -> str:
+        return "edit" if self.edit is not None else "plain" if self.versus is None else "relative"
+
+    def __repr__(self) -> str:
+        return f"<Concept {self.name!r}: {self.kind}>"
+
+
+def _is_word_swap(edit: Any) -> bool:
+    words = [*edit, *edit.values()] if isinstance(edit, Mapping) else []
+    return bool(words) and all(isinstance(word, str) and word.strip() for word in words)
+
+
+def as_concepts(concepts: Any) -> list[Concept]:
+    if isinstance(concepts, Mapping):
+        found = [
+            Concept(name, one.examples, versus=one.versus, edit=one.edit, input=one.input)
+            if isinstance(one, Concept)
+            else Concept(name, one)
+            for name, one in concepts.items()
+        ]
+    else:
+        found = list(concepts) if isinstance(concepts, list | tuple) else [concepts]
+    if not found or not all(isinstance(one, Concept) for one in found):
+        raise ConceptLabError(
+            "concepts must be a dict from names to examples, or a list of Concept, and not empty."
+        )
+    name, uses = Counter(one.name for one in found).most_common(1)[0]
+    if uses > 1:
+        raise ConceptLabError(f"{uses} concepts are named {name!r}. Give each its own name.")
+    return found

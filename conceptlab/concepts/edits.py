@@ -1,0 +1,171 @@
+"""Applies an edit concept, giving pairs of examples that differ in nothing else."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from conceptlab.concepts.concept import Concept
+from conceptlab.data import batches
+from conceptlab.data.example_set import ExampleSet
+from conceptlab.data.sources import Arrays
+from conceptlab.errors import ConceptLabError, gist
+
+_CHECKED_FOR_SWAP = 200
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """The same examples, in the same order, without the concept and with it."""
+
+    without: ExampleSet
+    edited: ExampleSet
+    unchanged: int
+
+
+def make_pairs(concept: Concept, examples: ExampleSet, most: int | None = None) -> Pairs | None:
+    """The first `most` examples that the edit changes, or None if it changes none."""
+    most = min(most or len(examples), len(examples))
+    add, remove = _functions(concept)
+    stores: list[batches.Batch] = []
+    changed: list[int] = []
+    swap_check = _SwapCheck(concept, add)
+    position = -1
+    for position, example in enumerate(_each(examples)):
+        pair = [_apply(concept, remove, example), _apply(concept, add, example)]
+        if batches.digest(pair[0]) == batches.digest(pair[1]):
+            continue
+        if remove is None and len(changed) < _CHECKED_FOR_SWAP:
+            swap_check.see(*pair)
+        stores = stores or [batches.map_parts(partial(_room_for, most), side) for side in pair]
+        for store, side in zip(stores, pair, strict=True):
+            for column, value in zip(batches.parts(store), batches.parts(side), strict=True):
+                column[len(changed)] = value
+        changed.append(position)
+        if len(changed) == most:
+            break
+    if not changed:
+        return None
+
+    def as_set(store: batches.Batch, role: str) -> ExampleSet:
+        source = Arrays(batches.take(store, slice(len(changed))), from_files=examples.source.from_files)
+        return replace(examples[changed], role=role, source=source, rows=np.arange(len(changed)), notes=())
+
+    without = examples[changed] if remove is None else as_set(stores[0], examples.role)
+    return Pairs(
+        without, as_set(stores[1], f"{examples.role} with {concept.name!r}"), position + 1 - len(changed)
+    )
+
+
+def _each(examples: ExampleSet) -> Any:
+    for start in range(0, len(examples), 32):
+        # Bytes become floats, so that an edit which adds to them does not wrap round at 255.
+        batch = batches.map_parts(batches.bytes_as_floats, examples[start : start + 32].batch())
+        yield from (batches.take(batch, row) for row in range(batches.length(batch)))
+
+
+def _room_for(count: int, value: Any) -> np.ndarray:
+    value = np.asarray(value)
+    return batches.allocate((count, *value.shape), object if value.dtype.kind in "OU" else value.dtype)
+
+
+def _functions(concept: Concept) -> tuple[Any, Any]:
+    """What gives an example the concept and, for a word swap, what takes it away."""
+    if not isinstance(concept.edit, Mapping):
+        return concept.edit, None
+    forth = {old.lower(): new for old, new in concept.edit.items()}
+    back = {new.lower(): old for old, new in reversed(list(concept.edit.items()))}
+    if both := sorted(forth.keys() & back.keys()):
+        raise ConceptLabError(
+            f"The swap {concept.name!r} has {both[0]!r} on both sides. List each pair once, one way."
+        )
+    return _swapper(forth), _swapper(back)
+
+
+def _swapper(words: Mapping[str, str]) -> Callable[[str], str]:
+    pattern = re.compile(
+        rf"(?<!\w)(?:{'|'.join(map(re.escape, sorted(words, key=len, reverse=True)))})(?!\w)", re.I
+    )
+
+    def swap(match: re.Match[str]) -> str:
+        old = match.group()
+        new = words.get(old.lower(), old)
+        return (
+            new.upper()
+            if old.isupper() and len(old) > 1
+            else new[0].upper() + new[1:]
+            if old[0].isupper()
+            else new
+        )
+
+    return partial(pattern.sub, swap)
+
+
+def _apply(concept: Concept, function: Any, example: Any) -> Any:
+    if function is None:
+        return example
+    if not isinstance(example, dict | tuple):
+        return _apply_to_part(concept, function, example)
+    keys = list(example) if isinstance(example, dict) else list(range(len(example)))
+    if concept.input not in keys:
+        raise ConceptLabError(
+            f"The examples have several inputs. Give the edit {concept.name!r} input= one of {keys}."
+        )
+    edited = [
+        _apply_to_part(concept, function, example[key]) if key == concept.input else example[key]
+        for key in keys
+    ]  # type: ignore[index]
+    return dict(zip(keys, edited, strict=True)) if isinstance(example, dict) else tuple(edited)
+
+
+def _apply_to_part(concept: Concept, function: Any, part: Any) -> Any:
+    if isinstance(part, np.ndarray) and batches.is_text(part):
+        return np.frompyfunc(partial(_apply_to_part, concept, function), 1, 1)(part)
+    try:
+        edited = function(part if isinstance(part, str) else part.copy())
+    except Exception as error:
+        raise ConceptLabError(
+            f"The edit {concept.name!r} failed ({gist(error)}). It is given one example, not a batch."
+        ) from error
+    if isinstance(part, str) and isinstance(edited, str):
+        return edited
+    if edited is None or isinstance(part, str) or np.shape(edited) != part.shape:
+        wanted = "a text" if isinstance(part, str) else f"an array of shape {part.shape}"
+        given = f"shape {np.shape(edited)}" if np.ndim(edited) else f"{edited!r:.40}"
+        raise ConceptLabError(f"The edit {concept.name!r} must return {wanted}, and returned {given}.")
+    edited = batches.as_array(edited)
+    return edited.astype(
+        part.dtype if part.dtype.kind == "f" else np.float32 if edited.dtype.kind == "f" else part.dtype
+    )
+
+
+class _SwapCheck:
+    """Refuses an edit that goes both ways, whose changes would cancel and clear a biased model."""
+
+    def __init__(self, concept: Concept, edit: Any) -> None:
+        self._concept, self._edit = concept, edit
+        self._gained: set[str] = set()
+        self._lost: set[str] = set()
+
+    def see(self, before: Any, after: Any) -> None:
+        if batches.digest(_apply(self._concept, self._edit, after)) != batches.digest(before):
+            return
+        for old, new in zip(batches.parts(before), batches.parts(after), strict=True):
+            if np.asarray(old).dtype.kind in "OU":
+                old, new = (
+                    Counter(re.findall(r"\w+", " ".join(np.ravel(text)).lower())) for text in (old, new)
+                )
+                self._gained |= set(new - old)
+                self._lost |= set(old - new)
+            elif (step := np.asarray(new, float) - old).any():
+                self._gained.add(batches.digest(step + 0))
+                self._lost.add(batches.digest(0 - step))
+        if self._gained & self._lost:
+            raise ConceptLabError(
+                f"The edit {self._concept.name!r} changes some examples one way and others back, so its effects would "
+                "cancel. Make it go one way, or give a word swap as a dict such as {'he': 'she'}."
+            )

@@ -1,0 +1,44 @@
+"""The records that a concept test's result is made of."""
+
+import math
+from dataclasses import dataclass
+
+VERDICTS = ("raises", "lowers", "negligible", "inconclusive")
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One row."""
+
+    target: int | str
+    concept: str
+    layer: str
+    score: float
+    accuracy: float
+    effect: float
+    effect_low: float
+    effect_high: float
+    presence: float
+    reliance: float
+    p_value: float
+    p_adjusted: float = math.nan
+    verdict: str = "inconclusive"
+    # The details:
+    reason: str = ""  # why it is inconclusive
+    relied_on: bool = False
+    band: float = math.nan  # effects smaller than this do not matter
+    kind: str = "plain"
+    examples: int = 0  # of the concept, or the pairs that an edit was measured on
+    others: int = 0  # that they were compared with
+    left_out: int = 0  # the concept's own examples among the others, or those that an edit left unchanged
+    probability_change: float = math.nan  # measured, so only for edits
+
+
+@dataclass(frozen=True)
+class TargetSummary:
+    label: int | str
+    name: str  # for sentences
+    measure: str
+    inputs: int
+    predicted: float  # the share of the inputs that the model gives the target; NaN if it has no classes
+    band: float

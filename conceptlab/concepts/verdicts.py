@@ -1,0 +1,79 @@
+"""From estimates and tests to a verdict, or to the reason why there is none."""
+
+import math
+from dataclasses import dataclass, replace
+
+from scipy.special import ndtri
+
+from conceptlab.concepts.finding import Finding
+from conceptlab.stats.effects import Estimate
+
+_SOURCES = {"concept": "concept examples", "pairs": "examples that the edit changes"}
+_FURTHEST_GUESS = 100  # times as many examples; past this, a count would be false precision
+
+
+@dataclass(frozen=True)
+class Measured:
+    """A finding that awaits its verdict."""
+
+    finding: Finding
+    estimate: Estimate
+    smallest_p: float
+    shown: bool  # do the inputs surely show the concept?
+    # Where else the effect must be negligible, for the model not to be merely saturated at the inputs.
+    elsewhere: tuple[str, Estimate] | None = None
+
+
+def decide(measured: Measured, p_adjusted: float, tests: int, alpha: float) -> Finding:
+    finding, estimate = replace(measured.finding, p_adjusted=float(p_adjusted)), measured.estimate
+    band, size = finding.band, abs(estimate.value)
+    if math.isnan(estimate.low):
+        return replace(
+            finding, reason="one set is a single group; about 20 more independent examples are needed"
+        )
+    if measured.smallest_p * tests > alpha:
+        more = math.ceil(math.log2(measured.smallest_p * tests / alpha))
+        reason = f"too few independent examples to reach significance; about {max(more, 5)} more are needed"
+        return replace(finding, reason=reason)
+    if p_adjusted <= alpha and (estimate.low > 0 or estimate.high < 0) and size >= band:
+        relied_on = measured.shown and abs(finding.reliance) >= band
+        return replace(finding, verdict="raises" if estimate.value > 0 else "lowers", relied_on=relied_on)
+    if estimate.within(band):
+        if measured.elsewhere is None or measured.elsewhere[1].within(band):
+            return replace(finding, verdict="negligible")
+        where, other = measured.elsewhere
+        found = (
+            f"small at these inputs, but {other.value:+.3g} ({other.low:+.3g} to {other.high:+.3g}) {where}"
+        )
+        if abs(other.value) > band:
+            return replace(
+                finding, reason=f"{found}, so the model may be saturated; more examples would not settle it"
+            )
+        return replace(
+            finding, reason=f"{found}; {_what_would_settle(finding, other, band - abs(other.value))}"
+        )
+    if size < band:
+        problem, margin = "the interval reaches past the band of negligible effects", band - size
+    else:
+        problem, margin = "chance could explain it", size * ndtri(0.025) / ndtri(alpha / tests / 2)
+    return replace(finding, reason=f"{problem}; {_what_would_settle(finding, estimate, margin)}")
+
+
+def _what_would_settle(finding: Finding, estimate: Estimate, margin: float) -> str:
+    """How many examples would shrink the interval's half-width to `margin`, if the effect is as it seems."""
+    half_width = (estimate.high - estimate.low) / 2
+    shrink = min((margin / half_width) ** 2 if half_width else 1, 1 / 1.5)
+    if shrink * _FURTHEST_GUESS < 1:
+        return f"the effect is so near the band's edge that it would take over {_FURTHEST_GUESS} times as many examples"
+    total = sum(estimate.variances.values())
+    for source, name in _SOURCES.items():
+        own = estimate.variances.get(source, 0)
+        allowed = shrink * total - (total - own)
+        if own and allowed * 2 > own * shrink:
+            return f"about {_rounded(finding.examples * (own / allowed - 1))} more {name} would settle it"
+    return f"about {_rounded(1 / shrink)} times as many examples in every set would settle it"
+
+
+def _rounded(count: float) -> str:
+    step = 10 ** max(math.floor(math.log10(count)), 0)
+    return f"{math.ceil(count / step) * step:,}"

@@ -1,0 +1,84 @@
+"""The one file format: a zip of `contents.json` and `.npy` arrays, written atomically."""
+
+import json
+import math
+import uuid
+import zipfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from os import PathLike
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from conceptlab.errors import ConceptLabError, gist
+from conceptlab.version import VERSION
+
+FORMAT = 1
+MOST_BYTES = 4 * 2**30
+
+
+@contextmanager
+def replacing(path: str | PathLike[str]) -> Iterator[IO[bytes]]:
+    """Write beside `path` and rename, so that a failure leaves the old file whole."""
+    destination = Path(path).expanduser().resolve()
+    draft = destination.parent / f".{uuid.uuid4().hex}.part"
+    try:
+        try:
+            with draft.open("wb") as file:
+                yield file
+            draft.replace(destination)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise ConceptLabError(f"Cannot write {path}: {error.strerror or error}.") from error
+
+
+def plain(value: Any) -> Any:
+    """`value` in strict JSON types. A number that is not finite becomes None."""
+    if isinstance(value, Mapping):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    value = value.item() if isinstance(value, np.generic) else value
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def write(path: str | PathLike[str], kind: str, fields: Mapping[str, Any]) -> None:
+    arrays = {name: value for name, value in fields.items() if isinstance(value, np.ndarray)}
+    rest = {name: value for name, value in fields.items() if name not in arrays}
+    contents = {"format": FORMAT, "conceptlab": VERSION, "kind": kind, "fields": plain(rest)}
+    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+        archive.writestr("contents.json", json.dumps(contents, indent=1))
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, array, allow_pickle=False)
+
+
+def read(path: str | PathLike[str]) -> tuple[str, dict[str, Any]]:
+    """The kind of thing saved at `path`, and its fields."""
+    try:
+        with zipfile.ZipFile(Path(path).expanduser()) as archive:
+            if sum(member.file_size for member in archive.infolist()) > MOST_BYTES:
+                raise ConceptLabError(f"{path} unpacks to more than the limit of {MOST_BYTES >> 30} GB.")
+            contents = json.loads(archive.read("contents.json"))
+            if contents["format"] > FORMAT:
+                raise ConceptLabError(
+                    f"{path} has format {contents['format']}, and this version reads up to {FORMAT}. "
+                    "Upgrade conceptlab."
+                )
+            arrays = {
+                name.removesuffix(".npy"): np.load(archive.open(name), allow_pickle=False)
+                for name in archive.namelist()
+                if name.endswith(".npy")
+            }
+            return str(contents["kind"]), contents["fields"] | arrays
+    except ConceptLabError:
+        raise
+    except FileNotFoundError as error:
+        raise ConceptLabError(f"{path} does not exist.") from error
+    except Exception as error:  # a damaged zip fails in many ways
+        raise ConceptLabError(
+            f"{path} is damaged, or was not saved by conceptlab ({gist(error)})."
+        ) from error

@@ -1,0 +1,83 @@
+"""Examples with an identity each, so that copies, overlaps and groups can be seen across sets."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xxhash
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from conceptlab.data.batches import Batch
+from conceptlab.data.sources import Source
+
+
+@dataclass(frozen=True)
+class ExampleSet:
+    role: str  # what messages call it, such as "the background"
+    source: Source
+    rows: np.ndarray  # into `source`
+    ids: np.ndarray  # equal for the same example in any set
+    groups: np.ndarray  # labels, None for an example on its own; integer codes after `prepare`
+    notes: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, role: str, source: Source, groups: Sequence[Any] | None = None) -> "ExampleSet":
+        labels = [_label(group) for group in groups or [None] * len(source.digests)]
+        ids = source.digests
+        if not source.equal_means_copy:
+            # Numbering the equal rows keeps them apart here, and matches them one to one in another set.
+            seen: Counter[str] = Counter()
+            ids = []
+            for digest, label in zip(source.digests, labels, strict=True):
+                seen[key := f"{digest} {label!a}"] += 1
+                ids.append(xxhash.xxh3_128_hexdigest(f"{key} {seen[key]}".encode()))
+        return cls(role, source, np.arange(len(ids)), np.array(ids, "S32"), np.array(labels, object))
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, chosen: Any) -> "ExampleSet":
+        return replace(self, rows=self.rows[chosen], ids=self.ids[chosen], groups=self.groups[chosen])
+
+    def batch(self) -> Batch:
+        return self.source.take(self.rows)
+
+    def name(self, position: int) -> str:
+        return self.source.name(self.rows[position])
+
+    def outside(self, other: "ExampleSet") -> np.ndarray:
+        """Which of these examples are not in `other`."""
+        return ~np.isin(self.ids, other.ids)
+
+
+def _label(group: Any) -> str | None:
+    """Patient 7 is one patient whether a table gave 7, 7.0 or "7"."""
+    if np.ndim(group) == 0 and (pd.isna(group) or group == ""):
+        return None
+    return str(int(group) if isinstance(group, float | np.floating) and group.is_integer() else group)
+
+
+def prepare(sets: Sequence[ExampleSet]) -> list[ExampleSet]:
+    """The sets without copies, with group codes that hold across all of them.
+
+    Each comes back sorted by id. That order does not depend on the order given, and is as good as
+    random, so the first few of a set are a fair sample of it.
+    """
+    example, distinct = pd.factorize(np.concatenate([examples.ids for examples in sets]))
+    label, labels = pd.factorize(np.concatenate([examples.groups for examples in sets]))
+    # One picture filed under two patients ties the two together.
+    edges = example[label >= 0], len(distinct) + label[label >= 0]
+    graph = coo_array((np.ones(len(edges[0])), edges), shape=(len(distinct) + len(labels),) * 2)
+    codes = connected_components(graph, directed=False)[1][example]
+
+    prepared = []
+    for examples, groups in zip(sets, np.split(codes, np.cumsum([len(s) for s in sets])), strict=False):
+        first = np.unique(examples.ids, return_index=True)[1]
+        copies = len(examples) - len(first)
+        notes = (f"Copies counted once in {examples.role}: {copies}.",) if copies else ()
+        prepared.append(replace(examples, groups=groups, notes=examples.notes + notes)[first])
+    return prepared

@@ -1,0 +1,92 @@
+"""An image file becomes pixels from 0 to 255, upright and at the model's size."""
+
+import io
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from conceptlab.errors import ConceptLabError, gist
+
+SUFFIXES = frozenset(
+    {".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
+)
+RESIZES = ("stretch", "crop", "pad")
+MOST_PIXELS = 120_000_000
+_DECODERS = ("BMP", "GIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP")
+_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+
+Resize = str | Callable[[np.ndarray], np.ndarray]
+
+
+@dataclass(frozen=True)
+class PictureFormat:
+    size: tuple[int, int] | None  # height and width; None where the model takes any
+    channels: int
+    resize: Resize
+
+    def decode(self, content: bytes, path: Path) -> np.ndarray:
+        """Height x width x channels. Bytes stay bytes unless they are resized."""
+        try:
+            pixels = _pixels(content, self.channels)
+        except UnidentifiedImageError as error:
+            raise ConceptLabError(f"{path} is not a picture, or is damaged. Remove or replace it.") from error
+        except Exception as error:  # each decoder has errors of its own
+            raise ConceptLabError(f"Cannot read {path} ({gist(error)}). Remove or replace it.") from error
+        if callable(self.resize):
+            return np.atleast_3d(np.asarray(self.resize(pixels.astype(np.float32)), np.float32))
+        if self.size is None or pixels.shape[:2] == self.size:
+            return pixels
+        return {"stretch": _stretch, "crop": _crop, "pad": _pad}[self.resize](pixels, *self.size)
+
+
+def _pixels(content: bytes, channels: int) -> np.ndarray:
+    image: Image.Image = Image.open(io.BytesIO(content), formats=_DECODERS)
+    if image.width * image.height > MOST_PIXELS:
+        raise ValueError(f"{image.width} x {image.height} is over the limit of {MOST_PIXELS:,} pixels")
+    if image.format == "TIFF" and getattr(image, "n_frames", 1) > 1:
+        raise ValueError("it has several pages; save one picture per file, or pass an array")
+    ImageOps.exif_transpose(image, in_place=True)
+    if image.mode.startswith(("I", "F")):
+        # Pillow's own conversion clips deep greys at 255.
+        grey = np.asarray(image, np.float32)
+        white = 1 if image.mode == "F" else 65535
+        if not 0 <= grey.min() <= grey.max() <= white:
+            raise ValueError(f"its values are not within 0 to {white}; scale it and pass an array")
+        grey = grey * 255 / white
+        return np.dstack([grey] * min(channels, 3) + [np.full_like(grey, 255)] * (channels == 4))
+    if image.has_transparency_data and channels != 4:
+        # The colour under a transparent pixel is arbitrary; people see the page behind it.
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    mode = _MODES[channels]
+    return np.atleast_3d(np.asarray(image if image.mode == mode else image.convert(mode)))
+
+
+def _stretch(pixels: np.ndarray, height: int, width: int) -> np.ndarray:
+    """Bilinear with no smoothing, as `image_dataset_from_directory` resizes. Pillow always smooths."""
+    for axis, size in enumerate((height, width)):
+        last = pixels.shape[axis] - 1
+        position = np.clip((np.arange(size) + 0.5) * (last + 1) / size - 0.5, 0, last)
+        before = position.astype(int)
+        share = (position - before).astype(np.float32).reshape(-1, *[1] * (2 - axis))
+        low = pixels.take(before, axis).astype(np.float32, copy=False)
+        pixels = low + share * (pixels.take(np.minimum(before + 1, last), axis) - low)
+    return pixels
+
+
+def _crop(pixels: np.ndarray, height: int, width: int) -> np.ndarray:
+    rows, columns = pixels.shape[:2]
+    tall, wide = min(rows, max(1, columns * height // width)), min(columns, max(1, rows * width // height))
+    top, left = (rows - tall) // 2, (columns - wide) // 2
+    return _stretch(pixels[top : top + tall, left : left + wide], height, width)
+
+
+def _pad(pixels: np.ndarray, height: int, width: int) -> np.ndarray:
+    scale = min(height / pixels.shape[0], width / pixels.shape[1])
+    tall, wide = (max(1, round(side * scale)) for side in pixels.shape[:2])
+    top, left = (height - tall) // 2, (width - wide) // 2
+    return np.pad(
+        _stretch(pixels, tall, wide), [(top, height - tall - top), (left, width - wide - left), (0, 0)]
+    )

@@ -1,0 +1,38 @@
+"""The errors that users see, and the phrases that they share."""
+
+import difflib
+import re
+from collections.abc import Collection, Iterable
+from numbers import Integral
+
+
+class ConceptLabError(ValueError):
+    """Bad input. The message names the value and the fix."""
+
+
+class ExpectationError(ConceptLabError, AssertionError):
+    """A verdict is not the one that was expected."""
+
+
+def check_choice(argument: str, value: object, choices: Collection[str], otherwise: str = "") -> None:
+    if not (isinstance(value, str) and value in choices):
+        valid = ", ".join(map(repr, choices)) + (f", or {otherwise}" if otherwise else "")
+        raise ConceptLabError(f"{argument}={value!r} is not known. Use one of {valid}.")
+
+
+def check_whole_number(argument: str, value: object, least: int, most: int | None = None) -> None:
+    whole = isinstance(value, Integral) and not isinstance(value, bool)
+    if not whole or not least <= value <= (most or value):  # type: ignore[operator]
+        bounds = f"from {least} to {most:,}" if most else f"of at least {least}"
+        raise ConceptLabError(f"{argument}={value!r} must be a whole number {bounds}.")
+
+
+def nearest(name: str, known: Iterable[str]) -> str:
+    """The known names most like `name`, ready to print."""
+    return ", ".join(map(repr, difflib.get_close_matches(name, list(known), n=3, cutoff=0)))
+
+
+def gist(error: BaseException) -> str:
+    """Another library's message on one line, without Keras's colours and argument dumps."""
+    text = re.sub(r"\x1b\[\d+m", "", str(error)).split("Arguments received")[0]
+    return f"{type(error).__name__}: {' '.join(text.split())[:400]}".rstrip(":. ")

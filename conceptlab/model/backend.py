@@ -1,0 +1,145 @@
+"""All that differs between TensorFlow, JAX and torch."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops, tree
+
+from conceptlab.errors import ConceptLabError
+
+NAME = keras.backend.backend()
+if NAME == "tensorflow":
+    import tensorflow as tf
+elif NAME == "jax":
+    import jax
+elif NAME == "torch":
+    import torch
+else:
+    raise ConceptLabError(
+        f"The {NAME} backend has no gradients. Set KERAS_BACKEND to tensorflow, jax or torch."
+    )
+
+# Takes arrays with one row per example, and arrays without; returns arrays with one row per example.
+Program = Callable[[Any, Any], Any]
+
+
+def gradients(function: Callable[[list[Any]], tuple[Any, Any]], at: list[Any]) -> tuple[list[Any], Any]:
+    """The gradients of `function`'s first result, a scalar, and its second result as it is."""
+    if NAME == "jax":
+        return jax.grad(function, has_aux=True)(at)
+    if NAME == "tensorflow":
+        with tf.GradientTape(watch_accessed_variables=False) as tape:
+            tape.watch(at)
+            value, rest = function(at)
+        return tape.gradient(value, at, unconnected_gradients="zero"), rest
+    with torch.enable_grad():
+        value, rest = function([point.requires_grad_() for point in at])
+        if not value.requires_grad:
+            return at, rest
+        return list(torch.autograd.grad(value, at, materialize_grads=True)), rest
+
+
+def is_float(value: Any) -> bool:
+    return ops.is_tensor(value) and keras.backend.is_float_dtype(value.dtype)
+
+
+def to_numpy(tensor: Any) -> np.ndarray:
+    return np.asarray(tensor) if NAME == "tensorflow" else ops.convert_to_numpy(tensor)
+
+
+def to_tensors(arrays: Any) -> Any:
+    def convert(array: np.ndarray) -> Any:
+        return ops.convert_to_tensor(array, "string" if array.dtype == object else None)
+
+    return tree.map_structure(convert, arrays)
+
+
+def has_own_graphs(layers: Sequence[Any]) -> bool:
+    """Does a layer use `tf.function`? Its graph would skip a shadow, or keep one for good."""
+    return NAME == "tensorflow" and any(
+        isinstance(member, tf.types.experimental.PolymorphicFunction)
+        for layer in layers
+        for owner in (layer, *type(layer).__mro__)
+        for member in list(vars(owner).values())
+    )
+
+
+@contextmanager
+def _without_graphs() -> Iterator[None]:
+    before = tf.config.functions_run_eagerly()
+    tf.config.run_functions_eagerly(True)
+    try:
+        yield
+    finally:
+        tf.config.run_functions_eagerly(before)
+
+
+def eager(function: Program, own_graphs: bool = False) -> Program:
+    def run(rows: Any, fixed: Any) -> Any:
+        scope = torch.no_grad() if NAME == "torch" else _without_graphs() if own_graphs else nullcontext()
+        with scope:
+            return tree.map_structure(to_numpy, function(*to_tensors((rows, fixed))))
+
+    return run
+
+
+def compiled(function: Program, variables: Sequence[Any]) -> Program:
+    """`function` as a graph, where the backend has them. Shadows are then needed only while it is traced."""
+    if NAME == "torch":
+        return eager(function)
+    graph = _tf_graph(function) if NAME == "tensorflow" else _jax_graph(function, variables)
+    current = graph
+
+    def run(rows: Any, fixed: Any) -> Any:
+        nonlocal current
+        try:
+            return current(rows, fixed)
+        except Exception:
+            # Models that branch on values, or read the batch size in Python, cannot be traced.
+            # A real fault raises again below.
+            if current is not graph:
+                raise
+        result = eager(function)(rows, fixed)
+        current = eager(function)
+        return result
+
+    return run
+
+
+def _tf_graph(function: Program) -> Program:
+    graph = None
+
+    def run(rows: Any, fixed: Any) -> Any:
+        nonlocal graph
+        rows, fixed = to_tensors((rows, fixed))
+        if graph is None:
+            any_batch = tree.map_structure(
+                lambda part: tf.TensorSpec((None, *part.shape[1:]), part.dtype), rows
+            )
+            graph = tf.function(function, autograph=False).get_concrete_function(any_batch, fixed)
+        return tree.map_structure(to_numpy, graph(rows, fixed))
+
+    return run
+
+
+def _jax_graph(function: Program, variables: Sequence[Any]) -> Program:
+    @jax.jit
+    def graph(values: list[Any], rows: Any, fixed: Any) -> Any:
+        # Weights go in as arguments: captured ones would be compiled in as constants.
+        with keras.StatelessScope(state_mapping=list(zip(variables, values, strict=True))):
+            return function(rows, fixed)
+
+    sizes: set[int] = set()
+
+    def run(rows: Any, fixed: Any) -> Any:
+        # Each batch size is compiled anew, so repeat rows to reach a size that already was.
+        count = len(tree.flatten(rows)[0])
+        sizes.add(size := min((known for known in sizes if known >= count), default=count))
+        padded = tree.map_structure(lambda part: part[np.arange(size) % count], rows)
+        result = graph([variable.value for variable in variables], padded, fixed)
+        return tree.map_structure(lambda part: np.asarray(part)[:count], result)
+
+    return run

@@ -1,0 +1,62 @@
+"""Opens the model that a command names."""
+
+from pathlib import Path
+from typing import Any
+
+import keras
+
+from conceptlab.errors import ConceptLabError, gist
+from conceptlab.model import backend
+
+_OWN_LOADER = "write a function that returns the model, and pass file.py:function"
+
+
+def from_file(path: Path) -> Any:
+    """A `.keras` or `.h5` file, in safe mode: no code stored in the file runs."""
+    try:
+        try:
+            return keras.saving.load_model(path, safe_mode=True)
+        except Exception:
+            # Keras cannot rebuild a custom loss, nor "mse" from its own .h5 files. The model is still whole.
+            return keras.saving.load_model(path, safe_mode=True, compile=False)
+    except Exception as error:
+        if any(
+            mark in str(error)
+            for mark in ("safe_mode", "Could not locate", "Unknown layer", "Could not deserialize")
+        ):
+            raise ConceptLabError(
+                f"{path} needs Python code (a Lambda or a custom layer), which is never run from a model file. "
+                f"If you trust it, {_OWN_LOADER}."
+            ) from error
+        raise ConceptLabError(f"{path} is damaged, or is not a whole Keras model ({gist(error)}).") from error
+
+
+def from_preset(preset: str) -> Any:
+    """A keras-hub image or text classifier."""
+    try:
+        import keras_hub
+    except ImportError as error:
+        raise ConceptLabError(
+            f"{preset!r} is not a file. If it is a keras-hub preset, install the hub extra: "
+            'pip install ".[hub]" in the conceptlab folder.'
+        ) from error
+    failures = []
+    for task in (keras_hub.models.ImageClassifier, keras_hub.models.TextClassifier):
+        try:
+            model = task.from_preset(preset)
+        except Exception as error:
+            failures.append(gist(error))
+            continue
+        # keras-hub silently gives a random head to a preset that has none. Training never leaves a bias all zero.
+        head = [layer for layer in model.layers if layer.weights][-1]
+        bias = getattr(head, "bias", None)
+        if bias is not None and not backend.to_numpy(bias.value).any():
+            raise ConceptLabError(
+                f"keras-hub loaded {preset!r} with an untrained head. Load its weights: {_OWN_LOADER}."
+            )
+        return model
+    cause = next((failure for failure in failures if "compatible with" not in failure), failures[0])
+    raise ConceptLabError(
+        f"{preset!r} is not a file, and keras-hub cannot load it as a trained classifier ({cause}). "
+        f"For any other model, {_OWN_LOADER}."
+    )

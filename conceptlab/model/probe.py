@@ -1,0 +1,192 @@
+"""`Probe`: activations and gradients at any layers of any Keras model."""
+
+from collections.abc import Callable, Mapping, Sequence
+from os import PathLike
+from typing import Any
+
+import keras
+import numpy as np
+import pandas as pd
+import xxhash
+
+from conceptlab.data import batches
+from conceptlab.data.example_set import ExampleSet
+from conceptlab.data.images import RESIZES, Resize
+from conceptlab.errors import ConceptLabError, check_choice, check_whole_number
+from conceptlab.model import fingerprint, names
+from conceptlab.model.cache import Cache
+from conceptlab.model.feed import Feed, Preprocess
+from conceptlab.model.measure import MEASURES, ClassNames, Measure, resolve
+from conceptlab.model.network import Network, open_vectorizers
+from conceptlab.model.runner import Runner, State, signature
+from conceptlab.model.scaling import SCALINGS
+from conceptlab.model.shadow import LOCK
+from conceptlab.model.survey import survey
+from conceptlab.model.targets import Target
+
+_MOST_STATES = 4
+
+
+class Probe:
+    """A Keras model, with what is needed to run it on examples. It remembers what it has computed.
+
+    Args:
+        model: Any built Keras 3 model. It is never changed.
+        forward: A function from a batch to the outputs, for a model with no plain `call`.
+        preprocess: A function of a batch, or the pixel scaling that the model was trained with:
+            "0-255", "0-1", "-1-1", "caffe" or "torch".
+        resize: How a picture file gets the model's size: "stretch", "crop", "pad" or a function.
+        measure: What is differentiated: "margin", "logit" or "output". By default, what suits the head.
+        class_names: The classes in order, or a dict of such lists by output.
+        batch_size: By default, one that suits the model's size.
+        cache: A folder in which activations outlast the process.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        *,
+        forward: Callable[[Any], Any] | None = None,
+        preprocess: Preprocess = None,
+        resize: Resize = "stretch",
+        measure: str | None = None,
+        class_names: ClassNames = None,
+        batch_size: int | None = None,
+        cache: str | PathLike[str] | None = None,
+    ) -> None:
+        if not isinstance(model, keras.Model):
+            raise ConceptLabError(
+                f"model must be a Keras 3 model, not a {type(model).__name__}. Open a file with keras.saving.load_model."
+            )
+        if not (model.built or model.weights):
+            raise ConceptLabError(
+                "The model has no weights yet. Train it, or call it once and load its weights."
+            )
+        if not (forward is None or callable(forward)):
+            raise ConceptLabError(f"forward={forward!r} must be a function from a batch to the outputs.")
+        if not (preprocess is None or callable(preprocess)):
+            check_choice("preprocess", preprocess, SCALINGS, "a function")
+        if not callable(resize):
+            check_choice("resize", resize, RESIZES, "a function")
+        if measure is not None:
+            check_choice("measure", measure, MEASURES)
+        if batch_size is not None:
+            check_whole_number("batch_size", batch_size, 1)
+        if isinstance(class_names, str | set) or (
+            isinstance(class_names, Mapping) and any(np.ndim(one) != 1 for one in class_names.values())
+        ):
+            raise ConceptLabError(
+                "class_names must be a list in the order of the classes, or a dict of lists by output."
+            )
+        self.model = model
+        self._forward, self._preprocess, self._resize = forward, preprocess, resize
+        self._measure, self._class_names, self._batch_size = measure, class_names, batch_size
+        self._cache = Cache(cache)
+        self._known_files: dict[Any, Any] = {}
+        self._states: dict[str, State] = {}
+
+    def layers(self, examples: Any = None) -> pd.DataFrame:
+        """The layers that can be asked about, in the order that they run.
+
+        `examples` are needed only by a model that does not state its input's shape.
+        """
+        feed = self.feed()
+        if examples is None:
+            state = self._state(feed, feed.made_up(), 1)
+        else:
+            state = self._state_for(feed, [feed.read(examples, "the examples")])
+        rows = [
+            (
+                layer.name,
+                type(state.network.layers[site.path]).__name__,
+                layer.shape,
+                site in state.survey.defaults,
+                site.path,
+            )
+            for site, layer in state.survey.layers.items()
+        ]
+        return pd.DataFrame(rows, columns=["layer", "type", "shape", "default", "path"])
+
+    def activations(self, examples: Any, layers: Any = None) -> dict[str, np.ndarray]:
+        """Each layer's outputs, one row per example, in the order given."""
+        return self._collect(examples, layers, None)
+
+    def gradients(self, examples: Any, layers: Any, target: Target) -> dict[str, np.ndarray]:
+        """The gradient of the target's measure at each layer's outputs, one row per example."""
+        if target is None:
+            raise ConceptLabError("Gradients need a target: a class, a Contrast, an Output or a function.")
+        return self._collect(examples, layers, target)
+
+    def _collect(self, source: Any, layers: Any, target: Target | None) -> dict[str, np.ndarray]:
+        feed = self.feed(layers)
+        examples = feed.read(source, "the examples")
+        runner = self.runner(feed, [examples], layers)
+        measure = None if target is None else self.measure(runner, target)
+        found = {name: np.empty((len(examples), *shape), np.float32) for name, shape in runner.shapes.items()}
+        for row in runner.backward(examples, measure) if measure else runner.forward(examples):
+            for name, values in (row.gradients if measure else row.activations).items():
+                found[name][row.position] = values.reshape(runner.shapes[name])
+        for name, values in found.items():
+            if measure and not values.any():
+                runner.check_dependence(examples, measure, name)
+        return found
+
+    # What follows is for the package's own questions: read examples with a feed, then run them with a runner.
+
+    def feed(self, layers: Any = None) -> Feed:
+        """`layers` are looked up here already, so that a misspelt one is caught before any file is read."""
+        network = self._network(0)
+        for one in [] if layers is None else names.listed(layers):
+            names.find(one, network.layers)
+        return Feed(network, self._preprocess, self._resize, self._known_files, self._forward is not None)
+
+    def runner(self, feed: Feed, sets: Sequence[ExampleSet], layers: Any, *, text_length: int = 0) -> Runner:
+        """`text_length` is the least that texts are padded to, where the model pads to the longest."""
+        state = self._state_for(feed, sets, text_length)
+        sites = state.survey.choose(layers, state.network.layers)
+        runner = Runner(state, feed, self._cache, sites, self._batch_size or state.survey.batch_size)
+        for examples in sets:
+            runner.check_shape(examples)
+        return runner
+
+    def measure(self, runner: Runner, target: Target) -> Measure:
+        return resolve(target, runner.survey, self._measure, self._class_names)
+
+    def describe(self) -> dict[str, Any]:
+        """The model and how it was run, as saved results record them."""
+        options = {"preprocess": self._preprocess, "resize": self._resize, "forward": self._forward}
+        return {
+            "model": self.model.name,
+            "fingerprint": fingerprint.of_weights(self.model),
+            "backend": keras.backend.backend(),
+            "keras": keras.version(),
+        } | {name: "function" if callable(value) else value for name, value in options.items()}
+
+    def _network(self, text_length: int) -> Network:
+        with LOCK:
+            return Network(self.model, names.layer_paths(self.model), self._forward, text_length)
+
+    def _state_for(self, feed: Feed, sets: Sequence[ExampleSet], text_length: int = 0) -> State:
+        for vectorizer in open_vectorizers(self._network(0).layers):
+            for examples in sets:
+                for start in range(0, len(examples), 1024):
+                    for part in filter(
+                        batches.is_text, keras.tree.flatten(feed.batch(examples[start : start + 1024]))
+                    ):
+                        text_length = max(text_length, 1, vectorizer(part.ravel().tolist()).shape[1])
+        return self._state(feed, feed.batch(sets[0][[0, -1]]), text_length)
+
+    def _state(self, feed: Feed, pair: Any, text_length: int) -> State:
+        scaling = None if callable(feed.preprocess) else feed.preprocess
+        computation = fingerprint.of_computation(self.model, self._forward, feed.preprocessor, scaling)
+        key = xxhash.xxh3_128_hexdigest(f"{computation} {signature(pair)} {text_length}".encode())
+        with LOCK:
+            if key not in self._states:
+                network = self._network(text_length)
+                state = State(key, network, survey(network, pair), signature(pair))
+                self._states = dict(list(self._states.items())[1 - _MOST_STATES :]) | {key: state}
+            return self._states[key]
+
+
+def as_probe(model: Any) -> Probe:
+    return model if isinstance(model, Probe) else Probe(model)

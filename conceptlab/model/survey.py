@@ -1,0 +1,121 @@
+"""What two small passes tell about a model: its layers' shapes, its heads, and that it is repeatable."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+import keras
+import numpy as np
+from keras import tree
+
+from conceptlab.errors import ConceptLabError, gist
+from conceptlab.model import backend, names
+from conceptlab.model.blocks import default_sites
+from conceptlab.model.heads import Head, find_heads
+from conceptlab.model.network import Network, Site
+from conceptlab.model.trace import Step, Trace, trace
+
+# On a CPU, larger batches than this fall out of the caches and run no faster.
+_NUMBERS_PER_BATCH = 2**27
+_LARGEST_BATCH = 256
+
+
+@dataclass(frozen=True)
+class Layer:
+    name: str  # the shortest that is unique
+    shape: tuple[int, ...]  # of one example
+    dtype: str
+
+
+@dataclass(frozen=True)
+class Survey:
+    layers: dict[Site, Layer]  # those that can be asked about, in the order that they run
+    calls: Counter[str]
+    defaults: list[Site]
+    heads: list[Head]
+    outputs: Any  # the structure of the model's outputs
+    batch_size: int
+
+    def choose(self, wanted: Any, layers: dict[str, Any]) -> dict[str, Site]:
+        """The sites that the user asked for, in order of depth, each under the name to report it by."""
+        if wanted is None:
+            if not self.defaults:
+                raise ConceptLabError("The model has no hidden layer to choose. Name one in `layers`.")
+            return {self.layers[site].name: site for site in self.defaults}
+        chosen: dict[Site, str] = {}
+        for one in names.listed(wanted):
+            path, call = names.find(one, layers)
+            calls, site = self.calls[path], Site(path, call or 0)
+            if call is None and calls > 1:
+                raise ConceptLabError(
+                    f"{path!r} is called {calls} times. Choose from '{path}:0' to '{path}:{calls - 1}'."
+                )
+            if site.call >= calls:
+                raise ConceptLabError(f"There is no {one!r}: that layer is called {calls} times in a pass.")
+            if site not in self.layers:
+                raise ConceptLabError(f"{path!r} gives no real numbers per example. Ask about a later layer.")
+            chosen.setdefault(site, str(one) if isinstance(one, str) else self.layers[site].name)
+        if not chosen:
+            raise ConceptLabError("`layers` is empty. Name a layer, or leave it out for the default ones.")
+        return {chosen[site]: site for site in self.layers if site in chosen}
+
+
+def survey(network: Network, pair: Any) -> Survey:
+    """`pair` is a batch of two examples, ready for the model."""
+    try:
+        first = trace(network, pair)
+        second = trace(network, tree.map_structure(lambda part: part[[1, 1, 0]], pair))
+    except Exception as error:
+        shapes = tree.map_structure(lambda part: str(part.shape[1:]), pair)
+        raise ConceptLabError(
+            f"The model fails on examples of shape {shapes} ({gist(error)}). Check their shape and type; "
+            "a model that cannot be called as model(batch) needs Probe(model, forward=...)."
+        ) from error
+    heads = find_heads(network.model, first)
+    _check_repeatable(first, second, heads)
+
+    calls = Counter(step.site.path for step in first.steps)
+    short = names.short_names(network.layers)
+    again = {step.site: step for step in second.steps}
+    layers = {}
+    for step in first.steps:
+        site = step.site
+        if site in again and _has_rows(step, 2) and _has_rows(again[site], 3):
+            shapes = [tuple(part.shape[1:]) for part in step.outputs]
+            layers[site] = Layer(
+                short[site.path] + (f":{site.call}" if calls[site.path] > 1 else ""),
+                shapes[0] if len(shapes) == 1 else (sum(map(math.prod, shapes)),),
+                keras.backend.result_type(*(part.dtype for part in step.outputs)),
+            )
+    numbers = sum(math.prod(layer.shape) for layer in layers.values()) + 1
+    batch_size = int(np.clip(2 ** round(math.log2(_NUMBERS_PER_BATCH / numbers)), 1, _LARGEST_BATCH))
+    structure = tree.map_structure(lambda _: 0, first.outputs)
+    return Survey(layers, calls, default_sites(first, layers), heads, structure, batch_size)
+
+
+def _has_rows(step: Step, count: int) -> bool:
+    return bool(step.outputs) and all(tuple(part.shape[:1]) == (count,) for part in step.outputs)
+
+
+def _check_repeatable(first: Trace, second: Trace, heads: list[Head]) -> None:
+    """An example must give the same result again, whatever else is in its batch."""
+
+    def scores(run: Trace, head: Head) -> Any:
+        # Logits if there are any: saturated probabilities agree whatever happened before them.
+        caught = {site: tensor for site, _, tensor in run.squashed}
+        return caught.get(head.site, tree.flatten(run.outputs)[head.position])  # type: ignore[arg-type]
+
+    coarse = any("16" in step.layer.compute_dtype or step.layer.quantization_mode for step in first.steps)
+    for head in heads:
+        before, after = (backend.to_numpy(scores(run, head)).astype(float) for run in (first, second))
+        if before.shape[:1] != (2,) or after.shape != (3, *before.shape[1:]):
+            raise ConceptLabError(
+                f"The output {head.name!r} does not have one row per example. Use `forward`."
+            )
+        tolerance = (0.03 if coarse else 2e-3) * np.abs(before).max() + 1e-5
+        if (np.abs(before[[1, 1, 0]] - after) > tolerance).any():
+            raise ConceptLabError(
+                "The model gives one example different outputs in two passes. Some layer is random or stays in "
+                "training mode: remove any fixed `training=True`, and pass `training=False` in `forward`."
+            )

@@ -1,0 +1,23 @@
+"""Reads back anything that has a `save` method."""
+
+from importlib import import_module
+from os import PathLike
+from typing import Any
+
+from conceptlab.data import archive
+from conceptlab.errors import ConceptLabError
+
+# Named, not imported, so that opening a result does not load Keras.
+_KINDS = {"tcav": ("concepts.result", "TCAVResult"), "cav": ("concepts.cav", "CAV")}
+
+
+def load(path: str | PathLike[str]) -> Any:
+    """Open a saved result or CAV. The file holds only JSON and arrays, so no code runs."""
+    kind, fields = archive.read(path)
+    if kind not in _KINDS:
+        raise ConceptLabError(f"{path} holds a {kind!r}, which this version cannot open. Upgrade conceptlab.")
+    module, name = _KINDS[kind]
+    try:
+        return getattr(import_module(f"conceptlab.{module}"), name).from_fields(fields)
+    except (KeyError, TypeError) as error:
+        raise ConceptLabError(f"{path} is damaged: it lacks part of a saved {name}.") from error

@@ -1,0 +1,1 @@
+"""Tests and estimators on NumPy arrays."""

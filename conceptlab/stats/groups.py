@@ -1,0 +1,35 @@
+"""A group of examples, such as a patient's, is one unit."""
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+
+def codes(groups: np.ndarray) -> np.ndarray:
+    """Groups numbered from 0 in order of first appearance, which no other set can change."""
+    return pd.factorize(groups)[0]
+
+
+def weights(groups: np.ndarray) -> np.ndarray:
+    """Weights that sum to 1 and give each group the same share."""
+    code = codes(groups)
+    sizes = np.bincount(code)
+    return 1 / (sizes[code] * len(sizes))
+
+
+def summing(code: np.ndarray, weight: np.ndarray) -> sparse.csr_array:
+    """The matrix that sums each group's examples, weighted."""
+    return sparse.csr_array((weight, (code, np.arange(len(code)))))
+
+
+def means(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    code = codes(groups)
+    return np.bincount(code, values) / np.bincount(code)
+
+
+def folds(in_concept: np.ndarray, groups: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """A fold for each example. Groups stay whole, and each side's are dealt round evenly."""
+    code = codes(groups)
+    sides = np.sign(np.bincount(code, in_concept)) - np.sign(np.bincount(code, ~in_concept))
+    order = np.lexsort((rng.random(len(sides)), sides))
+    return (np.argsort(order) % count)[code]

@@ -1,0 +1,116 @@
+"""Permutation tests: what chance alone would give in the concept's place."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import gammaln
+
+from conceptlab.stats import groups as grouping
+from conceptlab.stats.draws import subsets
+
+_NUMBERS_AT_ONCE = 1_000_000
+
+
+@dataclass(frozen=True)
+class PermutationResult:
+    p_values: np.ndarray  # two-sided, one per column
+    smallest_possible: float  # what this few groups could give at best
+
+
+def draws_needed(tests: int, alpha: float) -> int:
+    """Enough that ten draws fall in each tail beyond the strictest adjusted threshold."""
+    return max(10_000, math.ceil(20 * tests / alpha)) - 1
+
+
+def holm(p_values: np.ndarray) -> np.ndarray:
+    """Holm's adjustment, which bounds the family-wise error under any dependence."""
+    order = np.argsort(p_values, kind="stable")
+    adjusted = np.empty(len(order))
+    adjusted[order] = np.maximum.accumulate(p_values[order] * np.arange(len(order), 0, -1))
+    return np.minimum(adjusted, 1)
+
+
+def sign_flips(changes: np.ndarray, draws: int, rng: np.random.Generator) -> PermutationResult:
+    """Are paired changes, one per group, centred on zero? Flips leave their squares alone, so the sum
+    ranks the draws just as the studentised mean would."""
+    step = max(1, _NUMBERS_AT_ONCE // len(changes))
+    scaled = changes / (np.abs(changes).sum() or 1)
+    null = [
+        (2.0 * rng.integers(2, size=(min(step, draws - done), len(changes)), dtype=np.int8) - 1) @ scaled
+        for done in range(0, draws, step)
+    ]
+    return _rank(scaled.sum(keepdims=True), np.concatenate(null)[:, None], len(changes) * math.log(2))
+
+
+def shuffled_labels(
+    values: np.ndarray, in_concept: np.ndarray, groups: np.ndarray, draws: int, rng: np.random.Generator
+) -> PermutationResult:
+    """Does the concept's mean differ from the others' in each column of `values` (examples x columns)?
+
+    Groups that lie on one side change sides whole. Groups that span both are shuffled within.
+    """
+    values = (values - values.mean(axis=0)) / np.maximum(values.std(axis=0), np.finfo(float).tiny)
+    code = grouping.codes(groups)
+    sizes, inside = np.bincount(code), np.bincount(code[in_concept], minlength=code.max() + 1)
+    totals = grouping.summing(code, np.ones(len(code))) @ values
+    spans = (inside > 0) & (inside < sizes)
+    whole = totals[~spans] / sizes[~spans, None]
+    chosen = np.flatnonzero(inside[~spans])
+
+    # Spanning groups of one size and split are shuffled together: (groups, members, columns), concept first.
+    by_group, starts = np.lexsort((~in_concept, code)), np.cumsum(sizes) - sizes
+    splits = [
+        (values[by_group[starts[(sizes == size) & (inside == part), None] + np.arange(size)]], part)
+        for size, part in sorted(set(zip(sizes[spans], inside[spans], strict=True)))
+    ]
+
+    def statistic(whole_picks: np.ndarray, within_picks: list[np.ndarray]) -> np.ndarray:
+        ours = [np.empty((len(whole_picks), 0, values.shape[1]))]
+        theirs = ours.copy()
+        for (members, part), picks in zip(splits, within_picks, strict=True):
+            picked = members[np.arange(len(members))[:, None], picks].sum(axis=2)
+            ours.append(picked / part)
+            theirs.append((members.sum(axis=1) - picked) / (members.shape[1] - part))
+        return _studentised(whole, whole_picks, np.concatenate(ours, axis=1), np.concatenate(theirs, axis=1))
+
+    def shuffle(count: int) -> np.ndarray:
+        within = [
+            subsets(members.shape[1], part, count * len(members), rng).reshape(count, len(members), part)
+            for members, part in splits
+        ]
+        return statistic(subsets(len(whole), len(chosen), count, rng), within)
+
+    observed = statistic(chosen[None], [np.tile(np.arange(part), (1, len(rows), 1)) for rows, part in splits])
+    step = max(1, _NUMBERS_AT_ONCE // (int(in_concept.sum()) * values.shape[1]))
+    null = np.concatenate([shuffle(min(step, draws - done)) for done in range(0, draws, step)])
+    arrangements = _log_choose(len(whole), len(chosen)) + _log_choose(sizes[spans], inside[spans]).sum()
+    return _rank(observed[0], null, float(arrangements))
+
+
+def _studentised(whole: np.ndarray, picks: np.ndarray, ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
+    """Welch's statistic on group means, less the covariance of the groups that are on both sides."""
+    picked = whole.T[:, picks]
+    total, squares = picked.sum(axis=2).T, np.einsum("cdk,cdk->dc", picked, picked)
+    n, m = picks.shape[1] + ours.shape[1], len(whole) - picks.shape[1] + ours.shape[1]
+    mean = (total + ours.sum(axis=1)) / n
+    other = (whole.sum(axis=0) - total + theirs.sum(axis=1)) / m
+    spread = squares + (ours**2).sum(axis=1) - n * mean**2
+    other_spread = (whole**2).sum(axis=0) - squares + (theirs**2).sum(axis=1) - m * other**2
+    shared = ((ours - mean[:, None]) * (theirs - other[:, None])).sum(axis=1)
+    scale, other_scale = n * max(n - 1, 1), m * max(m - 1, 1)
+    variance = spread / scale + other_spread / other_scale - 2 * shared / math.sqrt(scale * other_scale)
+    # The values have unit spread, so a smaller variance than this is only rounding.
+    return (mean - other) / np.sqrt(np.maximum(variance, 1e-12))
+
+
+def _rank(observed: np.ndarray, null: np.ndarray, log_arrangements: float) -> PermutationResult:
+    """Each tail is counted apart, because activations are skewed and so is their statistic."""
+    tie = 1e-9 * np.maximum(np.abs(observed), 1)
+    tail = np.minimum((null >= observed - tie).sum(axis=0), (null <= observed + tie).sum(axis=0))
+    smallest = min(1.0, 2 * math.exp(-log_arrangements))
+    return PermutationResult(np.clip(2 * (tail + 1) / (len(null) + 1), smallest, 1), smallest)
+
+
+def _log_choose(n: np.ndarray | int, k: np.ndarray | int) -> np.ndarray:
+    return gammaln(n + 1) - gammaln(k + 1) - gammaln(n - k + 1)
