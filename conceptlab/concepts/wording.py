@@ -60,10 +60,10 @@ def sentence(target: TargetSummary, rows: Sequence[Finding]) -> str:
         side = "for" if lead.verdict == "raises" else "as evidence against"
         text = f"The model relies on {concept} {side} {target.name}: {moves}"
     else:
-        shown = "hardly show it"
-        if math.isnan(lead.presence) or lead.reliance / lead.effect >= 0.5:
-            shown = "may owe it little"
-        text = f"{concept} would {lead.verdict[:-1]} {target.name}, but these inputs {shown}: {moves}"
+        shown = "these inputs hardly show it"
+        if not (lead.presence < 0.5 and lead.presence * abs(lead.effect) < lead.band):
+            shown = "it is unclear whether these inputs owe it anything"
+        text = f"{concept} would {lead.verdict[:-1]} {target.name}, but {shown}: {moves}"
     return f"{text}{_disagreement(rows)}."
 
 

@@ -2,70 +2,93 @@
 
 import math
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from functools import partial
+from typing import Any
 
 import keras
-from keras import layers, tree
+import numpy as np
+from keras import layers, ops, tree
 
-from conceptlab.model.network import Site
+from conceptlab.model import backend
+from conceptlab.model.heads import Head
+from conceptlab.model.network import Network, Site, Tap
 from conceptlab.model.trace import Step, Trace, has_learned_weights, is_normalisation
 
 _DEPTHS = (0.5, 0.75, 1)
 _FINISHERS = (layers.Activation, layers.ReLU, layers.LeakyReLU, layers.PReLU, layers.ELU)
 _PLUMBING = ("Dropout", "Flatten", "Reshape", "Padding", "Global", "Identity", "Gaussian", "Permute")
+_TRIALS_AT_ONCE = 8
 
 
-def default_sites(trace: Trace, usable: Collection[Site]) -> list[Site]:
-    """A few block outputs spread over the depth, ending at the last one before the head."""
+def default_sites(
+    network: Network, pair: Any, trace: Trace, heads: list[Head], usable: Collection[Site]
+) -> Callable[[], list[Site]]:
+    """A few block outputs spread over the depth, ending at the last one before the head.
+
+    Returned as a function, because the choice can take passes that a user who names layers need not pay for.
+    """
     steps = _unfold(trace.top)
+    made = {id(part) for step in steps for part in step.outputs}
     learning = [index for index, step in enumerate(steps) if _learns(step)]
     body = range(learning[0], learning[-1]) if len(learning) > 1 else range(len(steps) - 1)
+    # These steps take the result of arithmetic outside any layer, which may join a branch unseen.
+    after_arithmetic = {
+        i for i in range(body.start + 1, len(steps)) if not made.issuperset(map(id, steps[i].inputs))
+    }
     ends = [
-        index for index in body if steps[index].site in usable and _ends_block(steps[index], steps[index + 1])
+        index
+        for index in body
+        if steps[index].site in usable
+        and not _is_finished_by(steps[index], steps[index + 1])
+        and (
+            index in after_arithmetic
+            or not any(mark in type(steps[index].layer).__name__ for mark in _PLUMBING)
+        )
     ]
     narrows = _narrows(steps, trace)
-    blocks = [steps[index] for index in [index for index in ends if index in narrows] or ends]
-    if not blocks:
-        blocks = [step for step in trace.steps[:-1] if step.site in usable][-1:]
-    stages = [
-        step
-        for step, after in zip(blocks, [*blocks[1:], None], strict=False)
-        if _shape(step) != _shape(after)
-    ]
-    choices = stages if len(stages) >= len(_DEPTHS) else blocks
-    return list(
-        dict.fromkeys(choices[math.ceil(depth * len(choices)) - 1].site for depth in _DEPTHS if choices)
-    )
+    candidates = [steps[index] for index in [index for index in ends if index in narrows] or ends]
+    candidates = candidates or [step for step in trace.steps[:-1] if step.site in usable][-1:]
+    shapes = {step.site: _shape(step) for step in candidates}
+
+    def choose() -> list[Site]:
+        blocks = list(shapes)
+        if after_arithmetic:
+            blocks = _that_decide_alone(network, pair, heads, blocks) or blocks
+        following = [*(shapes[site] for site in blocks[1:]), None]
+        stages = [site for site, shape in zip(blocks, following, strict=False) if shapes[site] != shape]
+        choices = stages if len(stages) >= len(_DEPTHS) else blocks
+        return list(
+            dict.fromkeys(choices[math.ceil(depth * len(choices)) - 1] for depth in _DEPTHS if choices)
+        )
+
+    return choose
 
 
 def _unfold(steps: list[Step]) -> list[Step]:
     """Opens nested models and stacks of like blocks. Any other layer with layers inside is one block."""
     unfolded = []
     for step in steps:
-        blocks = Counter(type(inner.layer) for inner in step.inner if inner.inner and not _is_rnn(inner))
-        nested = isinstance(step.layer, keras.Model) or max(blocks.values(), default=0) > 1
+        blocks = Counter(type(inner.layer) for inner in step.inner if inner.inner)
+        nested = (
+            isinstance(step.layer, keras.Sequential | keras.Function) or max(blocks.values(), default=0) > 1
+        )
         unfolded += _unfold(step.inner) if nested and step.inner else [step]
     return unfolded
-
-
-def _is_rnn(step: Step) -> bool:
-    return isinstance(step.layer, layers.RNN)
 
 
 def _learns(step: Step) -> bool:
     return has_learned_weights(step) or any(map(_learns, step.inner))
 
 
-def _shape(step: Step | None) -> list[tuple[int, ...]]:
-    return [tuple(part.shape) for part in step.outputs] if step else []
+def _shape(step: Step) -> list[tuple[int, ...]]:
+    return [tuple(part.shape) for part in step.outputs]
 
 
-def _ends_block(step: Step, after: Step) -> bool:
-    finished_next = isinstance(after.layer, _FINISHERS) or is_normalisation(after.layer)
-    if finished_next and _shape(after) == _shape(step):
-        return False
-    # Pooling and the like end a block only if nothing before them can: they add nothing to ask about.
-    return not any(mark in type(step.layer).__name__ for mark in _PLUMBING)
+def _is_finished_by(step: Step, after: Step) -> bool:
+    return (isinstance(after.layer, _FINISHERS) or is_normalisation(after.layer)) and _shape(after) == _shape(
+        step
+    )
 
 
 def _narrows(steps: list[Step], trace: Trace) -> set[int]:
@@ -82,3 +105,35 @@ def _narrows(steps: list[Step], trace: Trace) -> set[int]:
             narrows.add(index)
         needed_until = max([needed_until, *(last_use.get(part, 0) for part in passed_on)])
     return narrows
+
+
+def _that_decide_alone(network: Network, pair: Any, heads: list[Head], sites: list[Site]) -> list[Site]:
+    """The same, by trial: given the second example's activations there, the first gets the second's scores."""
+
+    def scores(trials: list[Site], batch: Any, _: Any) -> Any:
+        caught = {}
+
+        def tap(site: Site, tensor: Any) -> Any:
+            if site in trials:
+                rows = np.arange(len(trials) + 2)
+                tensor = ops.take(tensor, np.where(rows == trials.index(site), rows[-1], rows), axis=0)
+            caught[site] = tensor
+            return tensor
+
+        taps: dict[Site, Tap] = {
+            site: partial(tap, site) for site in (*trials, *(h.site for h in heads if h.site))
+        }
+        outputs = tree.flatten(network.tapped(batch, taps))
+        found = [caught[head.site] if head.site else outputs[head.position] for head in heads]
+        return ops.concatenate(
+            [ops.reshape(ops.cast(one, "float32"), (len(trials) + 2, -1)) for one in found], 1
+        )
+
+    decisive = []
+    for start in range(0, len(sites), _TRIALS_AT_ONCE):
+        trials = sites[start : start + _TRIALS_AT_ONCE]
+        batch = tree.map_structure(partial(np.take, indices=[0] * (len(trials) + 1) + [1], axis=0), pair)
+        found = backend.eager(partial(scores, trials), network.own_graphs)(batch, ())
+        gaps = np.linalg.norm(found - found[-1], axis=1)
+        decisive += [site for site, gap in zip(trials, gaps, strict=False) if gap <= 0.02 * gaps[-2]]
+    return decisive

@@ -100,7 +100,7 @@ class Probe:
                 layer.name,
                 type(state.network.layers[site.path]).__name__,
                 layer.shape,
-                site in state.survey.defaults,
+                site in state.survey.defaults(),
                 site.path,
             )
             for site, layer in state.survey.layers.items()

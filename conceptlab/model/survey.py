@@ -2,7 +2,9 @@
 
 import math
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import keras
@@ -32,7 +34,7 @@ class Layer:
 class Survey:
     layers: dict[Site, Layer]  # those that can be asked about, in the order that they run
     calls: Counter[str]
-    defaults: list[Site]
+    defaults: Callable[[], list[Site]]
     heads: list[Head]
     outputs: Any  # the structure of the model's outputs
     batch_size: int
@@ -40,9 +42,9 @@ class Survey:
     def choose(self, wanted: Any, layers: dict[str, Any]) -> dict[str, Site]:
         """The sites that the user asked for, in order of depth, each under the name to report it by."""
         if wanted is None:
-            if not self.defaults:
+            if not self.defaults():
                 raise ConceptLabError("The model has no hidden layer to choose. Name one in `layers`.")
-            return {self.layers[site].name: site for site in self.defaults}
+            return {self.layers[site].name: site for site in self.defaults()}
         chosen: dict[Site, str] = {}
         for one in names.listed(wanted):
             path, call = names.find(one, layers)
@@ -91,7 +93,8 @@ def survey(network: Network, pair: Any) -> Survey:
     numbers = sum(math.prod(layer.shape) for layer in layers.values()) + 1
     batch_size = int(np.clip(2 ** round(math.log2(_NUMBERS_PER_BATCH / numbers)), 1, _LARGEST_BATCH))
     structure = tree.map_structure(lambda _: 0, first.outputs)
-    return Survey(layers, calls, default_sites(first, layers), heads, structure, batch_size)
+    defaults = cache(default_sites(network, pair, first, heads, layers))
+    return Survey(layers, calls, defaults, heads, structure, batch_size)
 
 
 def _has_rows(step: Step, count: int) -> bool:

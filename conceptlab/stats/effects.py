@@ -47,7 +47,8 @@ def directional_effect(
 
     code = grouping.codes(groups)
     sides = {"concept": in_concept, "others": ~in_concept}
-    counts = {name: len(np.unique(code[side])) for name, side in sides.items()} | {"inputs": len(derivatives)}
+    counts: dict[str, float] = {name: len(np.unique(code[side])) for name, side in sides.items()}
+    counts["inputs"] = len(derivatives)
     contrast = np.empty(len(code))
     contrast[in_concept], contrast[~in_concept] = (grouping.weights(code[side]) for side in sides.values())
     contrast[~in_concept] *= -1
@@ -76,6 +77,10 @@ def directional_effect(
     variances["inputs"] = max((input_pulls**2).sum() - interaction, 0)
     overlap = input_pulls @ tied @ example_pulls
     variance = max(from_examples + variances["inputs"] + 2 * overlap, from_examples / 2)
+    if counts["concept"] + counts["others"] > code.max() + 1:
+        # Groups on both sides do not give their degrees of freedom twice.
+        share = code.max() / (counts["concept"] + counts["others"] - 2)
+        counts |= {name: 1 + (counts[name] - 1) * share for name in sides}
     return _estimate(effect, variances, counts, variance), values
 
 
@@ -86,7 +91,9 @@ def centre_rows(derivatives: np.ndarray, tied: np.ndarray) -> np.ndarray:
     return np.where(tied, 0, free - row_means[:, None])
 
 
-def _estimate(value: float, variances: dict[str, float], counts: dict[str, int], variance: float) -> Estimate:
+def _estimate(
+    value: float, variances: dict[str, float], counts: dict[str, float], variance: float
+) -> Estimate:
     """Student's interval with Satterthwaite's degrees of freedom."""
     margin = variance
     if variance > 0:

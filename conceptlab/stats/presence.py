@@ -11,7 +11,7 @@ from conceptlab.stats import groups as grouping
 @dataclass(frozen=True)
 class Presence:
     value: float = math.nan  # 0 like the others, 1 like the concept; NaN if the layer cannot tell those apart
-    shown: bool = False  # above 0 by more than sampling explains
+    shown: bool = False  # above 0 by more than sampling explains, along a direction that parts the two sides
 
 
 def presence(gram: np.ndarray, sizes: tuple[int, int, int], groups: np.ndarray) -> Presence:
@@ -40,6 +40,9 @@ def presence(gram: np.ndarray, sizes: tuple[int, int, int], groups: np.ndarray) 
     direction = np.array([1, -1, 0])
     reach, reach_error = product(np.array([0, -1, 1]), direction)
     length, length_error = product(direction, direction)
-    if length <= length_error:
+    # Where ordinary examples spread far wider than the concept moves them, the inputs' place along the
+    # direction tells of their content, not of the concept.
+    spread = ((sums[member == 1, :2] / shares[member == 1, :2]) @ direction[:2]).std()
+    if length <= max(length_error, spread / 2):
         return Presence()
-    return Presence(float(reach / length), bool(reach > 2 * reach_error))
+    return Presence(float(reach / length), bool(reach > 2 * reach_error and length > spread))

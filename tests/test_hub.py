@@ -1,0 +1,63 @@
+"""keras-hub tasks, tiny and untrained, so that nothing is downloaded."""
+
+import numpy as np
+import pytest
+import zoo
+from models import save_pictures
+
+import conceptlab as cl
+
+keras_hub = pytest.importorskip("keras_hub", reason="needs the hub extra")
+
+
+@pytest.fixture
+def image_task():
+    backbone = keras_hub.models.ResNetBackbone(
+        input_conv_filters=[64],
+        input_conv_kernel_sizes=[3],
+        stackwise_num_filters=[64, 8],
+        stackwise_num_blocks=[1, 1],
+        stackwise_num_strides=[1, 2],
+        block_type="basic_block",
+    )
+    converter = keras_hub.layers.ResNetImageConverter(
+        image_size=(16, 16), scale=1 / 255, interpolation="bicubic"
+    )
+    preprocessor = keras_hub.models.ResNetImageClassifierPreprocessor(converter)
+    return keras_hub.models.ResNetImageClassifier(backbone, num_classes=3, preprocessor=preprocessor)
+
+
+@pytest.mark.parametrize("size", [16, 20])
+def test_an_image_task_is_run_as_predict_runs_it(image_task, rng, size):
+    pictures = rng.uniform(0, 255, (3, size, size, 3)).astype("float32")
+    weight = image_task.backbone.get_layer("stack1_block0_2_conv").kernel
+    case = zoo.Case(image_task, pictures, "stack1_block0_out", weight, measure=zoo.margin)
+    zoo.check_against_finite_differences(case, lambda: image_task.predict(pictures, verbose=0))
+
+
+def test_its_preprocessor_is_used_exactly_once(image_task, rng, tmp_path):
+    pictures = rng.integers(256, size=(3, 16, 16, 3))
+    folder, expected = (
+        save_pictures(tmp_path, pictures),
+        image_task.predict(pictures.astype("float32"), verbose=0),
+    )
+    for preprocess in (None, "0-255", image_task.preprocessor):
+        found = cl.Probe(image_task, preprocess=preprocess).activations(folder, "predictions")["predictions"]
+        np.testing.assert_allclose(found, expected, atol=1e-5)
+    with pytest.raises(cl.ConceptLabError, match="a second time"):
+        cl.Probe(image_task, preprocess="torch").activations(folder)
+
+
+def test_a_text_task_takes_strings():
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "a", "good", "bad", "plot", "very"]
+    tokenizer = keras_hub.models.BertTokenizer(vocabulary=words)
+    backbone = keras_hub.models.BertBackbone(len(words), 2, 2, 8, 8, max_sequence_length=8)
+    preprocessor = keras_hub.models.BertTextClassifierPreprocessor(tokenizer, sequence_length=8)
+    task = keras_hub.models.BertTextClassifier(backbone, num_classes=3, preprocessor=preprocessor)
+    for weight in (task.output_dense.kernel, backbone.pooled_dense.kernel):
+        weight.assign(weight * 10)
+    case = zoo.Case(
+        task, zoo.TEXTS, "transformer_layer_0", backbone.transformer_layers[0].weights[-1], measure=zoo.margin
+    )
+    zoo.check_against_finite_differences(case, lambda: task.predict(zoo.TEXTS, verbose=0))
+    assert "transformer_layer_0" in list(cl.Probe(task).layers()["layer"])
