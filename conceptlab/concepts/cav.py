@@ -11,7 +11,7 @@ import pandas as pd
 from conceptlab.concepts import study as studies
 from conceptlab.concepts.classifiers import classifier
 from conceptlab.concepts.concept import Concept
-from conceptlab.concepts.evidence import SAMPLE
+from conceptlab.concepts.samples import SAMPLE
 from conceptlab.data import archive
 from conceptlab.data.batches import allocate
 from conceptlab.data.example_set import ExampleSet

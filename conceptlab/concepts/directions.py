@@ -1,12 +1,14 @@
 """The columns that describe a concept's direction at one layer: `score`, `accuracy` and `presence`."""
 
 from functools import cached_property
+from itertools import compress
 
 import numpy as np
 from scipy import sparse
 
 from conceptlab.concepts.classifiers import Classifier, embed, in_coordinates
-from conceptlab.concepts.evidence import SAMPLE, Gradients, Observed
+from conceptlab.concepts.evidence import Gradients, Observed
+from conceptlab.concepts.samples import SAMPLE
 from conceptlab.stats.draws import generator, subsets
 from conceptlab.stats.effects import centre_rows
 from conceptlab.stats.presence import Presence, presence
@@ -28,12 +30,20 @@ class Sides:
 
 class Direction:
     def __init__(
-        self, sides: Sides, layer: str, kind: str, classifier: Classifier, runs: int, seed: int
+        self,
+        sides: Sides,
+        layer: str,
+        centre: np.ndarray,
+        kind: str,
+        classifier: Classifier,
+        runs: int,
+        seed: int,
     ) -> None:
         self._sides, self._layer, self._kind = sides, layer, kind
         self._classifier, self._runs, self._seed = classifier, runs, seed
+        self._ours, self._theirs, self._centre = sides.ours.sample[layer], sides.theirs.sample[layer], centre
         self._sampled = sides.kept[:SAMPLE]
-        self._sizes = len(sides.ours.sample[layer]), int(self._sampled.sum())
+        self._sizes = len(self._ours), int(self._sampled.sum())
         self._columns = np.r_[: self._sizes[0], len(sides.ours.examples) + np.arange(self._sizes[1])]
 
     def accuracy(self) -> float:
@@ -47,9 +57,9 @@ class Direction:
     def presence(self, inputs: Observed) -> Presence:
         if not self._sizes[1]:
             return Presence()
-        ours, theirs = self._sides.ours, self._sides.theirs
+        ours, theirs, sample = self._ours, self._theirs, inputs.sample[self._layer]
         across = np.vstack(
-            [ours.products(inputs, self._layer), theirs.products(inputs, self._layer)[self._sampled]]
+            [ours.products(sample, self._centre), theirs.products(sample, self._centre)[self._sampled]]
         )
         count = across.shape[1]
         gram = np.block([[self._gram, across], [across.T, np.zeros((count, count))]])
@@ -73,24 +83,20 @@ class Direction:
 
     @cached_property
     def _gram(self) -> np.ndarray:
-        ours, theirs, sampled = self._sides.ours, self._sides.theirs, self._sampled
-        across = ours.products(theirs, self._layer)[:, sampled]
-        among = theirs.products(theirs, self._layer)[sampled][:, sampled]
-        return np.block([[ours.products(ours, self._layer), across], [across.T, among]]).astype(float)
+        ours, theirs, sampled = self._ours, self._theirs, self._sampled
+        across = ours.products(theirs, self._centre)[:, sampled]
+        among = theirs.products(theirs, self._centre)[sampled][:, sampled]
+        return np.block([[ours.products(ours, self._centre), across], [across.T, among]])
 
     @property
     def _embedded(self) -> bool:
-        return self._classifier.works_on_gram and self._sides.ours.sample[self._layer].shape[1] > sum(
-            self._sizes
-        )
+        return self._classifier.works_on_gram and self._ours.width > sum(self._sizes)
 
     @cached_property
     def _features(self) -> np.ndarray:
         if self._embedded:
             return embed(self._gram)
-        samples = np.vstack(
-            [self._sides.ours.sample[self._layer], self._sides.theirs.sample[self._layer][self._sampled]]
-        )
+        samples = np.stack([*self._ours.rows, *compress(self._theirs.rows, self._sampled)])
         return samples - samples.mean(axis=0)
 
     def _draws(self, ours: int, theirs: int) -> tuple[np.ndarray, np.ndarray]:

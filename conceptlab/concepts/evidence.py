@@ -5,20 +5,20 @@ grows with both the number of examples and a layer's width.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import islice
 
 import numpy as np
 from scipy import sparse
 
+from conceptlab.concepts.samples import SAMPLE, Sample, inner_products
 from conceptlab.data.batches import allocate
 from conceptlab.data.example_set import ExampleSet
 from conceptlab.model.measure import Measure
 from conceptlab.model.runner import Row, Runner
 from conceptlab.stats import groups as grouping
 
-SAMPLE = 256  # the first so many of a set, which is in an order as good as random
-_NUMBERS_PER_BLOCK = 2**23
+_NUMBERS_PER_BLOCK = 2**26
 
 
 class Gradients:
@@ -63,24 +63,16 @@ class Gradients:
         return marks[:, groups].toarray()
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True)
 class Observed:
     """What the network gave for one set. The lists have an item per target."""
 
     examples: ExampleSet
-    sample: dict[str, np.ndarray]
+    sample: dict[str, Sample]
     derivatives: list[dict[str, np.ndarray]]  # gradient rows x examples
     values: list[np.ndarray]  # of the measure
     probabilities: list[np.ndarray]  # NaN where the target has none
     predicted: list[np.ndarray]
-    _products: dict[tuple["Observed | None", str], np.ndarray] = field(default_factory=dict)
-
-    def products(self, other: "Observed", layer: str) -> np.ndarray:
-        """The two samples' inner products."""
-        key = (None if other is self else other, layer)
-        if key not in self._products:
-            self._products[key] = self.sample[layer] @ other.sample[layer].T
-        return self._products[key]
 
 
 def observe(
@@ -96,25 +88,23 @@ def observe(
     count, sample = len(examples), min(len(examples), sample)
     found = Observed(
         examples,
-        {layer: allocate((sample, width)) for layer, width in runner.widths.items()},
+        {layer: Sample(sample, width) for layer, width in runner.widths.items()},
         [{layer: allocate((len(matrix), count)) for layer, matrix in one.rows.items()} for one in gradients],
         *([np.full(count, np.nan) for _ in measures] for _ in range(3)),
     )
-    # Products are taken a block at a time: one large product is far faster than many thin ones.
+    # Few, large blocks: after each product, NumPy's threads spin for a while and slow the network's.
     size = int(np.clip(_NUMBERS_PER_BLOCK // sum(runner.widths.values()), 8, SAMPLE))
-    layers = {layer for one in gradients for layer in one.rows}
-    buffers = {layer: np.empty((min(size, count), runner.widths[layer]), np.float32) for layer in layers}
     stream = iter(rows or runner.forward(examples, measures))
     while block := list(islice(stream, size)):
         positions = [row.position for row in block]
         for row in block:
-            for layer, activation in row.activations.items() if row.position < sample else ():
-                found.sample[layer][row.position] = activation
-        for layer, buffer in buffers.items():
-            activations = np.stack([row.activations[layer] for row in block], out=buffer[: len(block)])
-            for one, derivatives in zip(gradients, found.derivatives, strict=True):
-                if layer in one.rows:
-                    derivatives[layer][:, positions] = one.rows[layer] @ activations.T
+            for layer, activation in row.activations.items():
+                found.sample[layer].offer(row.position, activation)
+        for one, derivatives in zip(gradients, found.derivatives, strict=True):
+            for layer, matrix in one.rows.items():
+                derivatives[layer][:, positions] = inner_products(
+                    matrix, [row.activations[layer] for row in block]
+                )
         for index, measure in enumerate(measures):
             scores = {entry: np.stack([row.scores[entry] for row in block]) for entry in measure.reads}
             found.values[index][positions] = runner.finite(
@@ -163,8 +153,8 @@ def path_gradients(
     for layer in layers:
 
         def points(rows: slice, layer: str = layer) -> Iterator[np.ndarray]:
-            start = starts.sample[layer][start_of[rows]]
-            line = observe(runner, inputs[rows], sample=len(start)).sample[layer] - start
+            start = np.stack([starts.sample[layer].rows[index] for index in start_of[rows]])
+            line = np.stack(observe(runner, inputs[rows], sample=len(start)).sample[layer].rows) - start
             return (start + (step + offsets[rows, None]) / steps * line for step in range(steps))
 
         for rows, found in runner.gradients_at(inputs, measure, layer, points):

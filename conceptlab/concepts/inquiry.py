@@ -61,10 +61,9 @@ class Inquiry:
                 self._along_path(target, list(runner.sites), _PATH_STEPS) if on_path else gradients
             )
         self._background = observe(runner, study.background, measures, self._gradients)
-        # Inner products about a common centre keep their precision in float32.
-        self._centre = {layer: sample.mean(axis=0) for layer, sample in self._background.sample.items()}
-        for observed in (self._background, *self._inputs):
-            self._centred(observed)
+        self._centres = {
+            layer: np.mean(one.rows[:8], axis=0) for layer, one in self._background.sample.items()
+        }
         self._bands = [
             BAND * float(values.std(ddof=1)) if options.min_effect is None else float(options.min_effect)
             for values in self._background.values
@@ -89,7 +88,7 @@ class Inquiry:
         ours, theirs = (
             self._background
             if examples is self._study.background
-            else self._centred(observe(self._runner, examples, self._measures, self._gradients))
+            else observe(self._runner, examples, self._measures, self._gradients)
             for examples in (comparison.examples, comparison.others)
         )
         sides = Sides(ours, theirs, comparison.kept)
@@ -98,7 +97,15 @@ class Inquiry:
         )
         found = {}
         for layer in self._runner.sites:
-            direction = Direction(sides, layer, concept.kind, options.classifier, options.runs, options.seed)
+            direction = Direction(
+                sides,
+                layer,
+                self._centres[layer],
+                concept.kind,
+                options.classifier,
+                options.runs,
+                options.seed,
+            )
             accuracy = direction.accuracy()
             for target, inputs in enumerate(self._inputs):
                 effect, presence = effects[target, layer], direction.presence(inputs)
@@ -123,11 +130,6 @@ class Inquiry:
                 )
                 found[target, concept.name, layer] = measured
         return found
-
-    def _centred(self, observed: Observed) -> Observed:
-        for layer, sample in observed.sample.items():
-            sample -= self._centre[layer]
-        return observed
 
     def _set_effects(self, comparison: Comparison, sides: Sides) -> dict[tuple[int, str], _Effect]:
         """First-order effects, with random sets (or shuffled labels) in the concept's place as the test."""

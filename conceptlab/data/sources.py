@@ -69,22 +69,27 @@ class Pictures:
         if len(known) > MOST_FILES_REMEMBERED:
             known.clear()
 
-        def identify(row: int) -> tuple[str, tuple[int, ...]]:
+        def identify(row: int) -> tuple[tuple[str, tuple[int, ...]], np.ndarray | None]:
             content = self._content(row)
             key = xxhash.xxh3_128_intdigest(content)
             if (identity := known.get(key)) is None:
                 pixels = picture_format.decode(content, paths[row])
                 identity = known[key] = batches.digest(pixels), pixels.shape
-                if len(self._decoded) * pixels.nbytes < MOST_PIXEL_BYTES_KEPT:
-                    self._decoded[row] = pixels
-            return identity
+                return identity, pixels
+            return identity, None
 
+        # One block, touched only as far as it is used, goes back to the system whole once the network has had it.
+        store, used = np.empty(MOST_PIXEL_BYTES_KEPT, np.uint8), 0
         self.digests = []
         first_of_shape: dict[tuple[int, ...], Path] = {}
         with ThreadPoolExecutor(os.cpu_count()) as pool:
-            for path, (digest, shape) in zip(paths, pool.map(identify, range(len(paths))), strict=True):
+            for row, ((digest, shape), pixels) in enumerate(pool.map(identify, range(len(paths)))):
                 self.digests.append(digest)
-                first_of_shape.setdefault(shape, path)
+                first_of_shape.setdefault(shape, paths[row])
+                if pixels is not None and used + pixels.nbytes <= len(store):
+                    self._decoded[row] = np.ndarray(shape, pixels.dtype, store, used)
+                    self._decoded[row][:] = pixels
+                    used += pixels.nbytes
                 progress.report("Reading pictures", len(self.digests), len(paths))
         if len(first_of_shape) > 1:
             found = " and ".join(f"{path} is {shape}" for shape, path in list(first_of_shape.items())[:2])
@@ -98,7 +103,7 @@ class Pictures:
         if any(pixels is None for pixels in pictures):
             with ThreadPoolExecutor(os.cpu_count()) as pool:
                 pictures = list(pool.map(self._decode_unless, rows, pictures))
-        return np.stack(pictures, dtype=np.float32)  # type: ignore[arg-type]
+        return np.stack(pictures)  # type: ignore[arg-type]
 
     def name(self, row: int) -> str:
         return str(self._paths[row])

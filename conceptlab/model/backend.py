@@ -51,10 +51,17 @@ def to_numpy(tensor: Any) -> np.ndarray:
 
 
 def to_tensors(arrays: Any) -> Any:
-    def convert(array: np.ndarray) -> Any:
+    def convert(array: Any) -> Any:
+        if ops.is_tensor(array):
+            return array
         return ops.convert_to_tensor(array, "string" if array.dtype == object else None)
 
     return tree.map_structure(convert, arrays)
+
+
+def stage(arrays: Any) -> Any:
+    """Does ahead of time, in any thread, what a program would do to its arrays first."""
+    return to_tensors(arrays) if NAME == "tensorflow" else arrays
 
 
 def has_own_graphs(layers: Sequence[Any]) -> bool:

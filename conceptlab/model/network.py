@@ -78,7 +78,7 @@ class Network:
     def __init__(
         self, model: Any, layers: dict[str, Any], forward: Callable[[Any], Any] | None, text_length: int
     ) -> None:
-        self.model, self.layers, self._forward, self.text_length = model, layers, forward, text_length
+        self.model, self.layers, self.forward, self.text_length = model, layers, forward, text_length
         self.own_graphs = backend.has_own_graphs([model, *layers.values()])
 
         def pad(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -95,7 +95,7 @@ class Network:
 
     def run(self, batch: Any, wrappers: list[tuple[Any, str, Wrapper]]) -> Any:
         with shadowed(self._padding + wrappers):
-            return self._forward(batch) if self._forward else self.model(batch, training=False)
+            return self.forward(batch) if self.forward else self.model(batch, training=False)
 
     def tapped(self, batch: Any, taps: Mapping[Site, Tap]) -> Any:
         """The model's outputs, with each tap applied at its site."""

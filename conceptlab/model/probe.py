@@ -18,8 +18,8 @@ from conceptlab.model.cache import Cache
 from conceptlab.model.feed import Feed, Preprocess
 from conceptlab.model.measure import MEASURES, ClassNames, Measure, resolve
 from conceptlab.model.network import Network, open_vectorizers
+from conceptlab.model.pictures import SCALINGS
 from conceptlab.model.runner import Runner, State, signature
-from conceptlab.model.scaling import SCALINGS
 from conceptlab.model.shadow import LOCK
 from conceptlab.model.survey import survey
 from conceptlab.model.targets import Target
@@ -138,7 +138,7 @@ class Probe:
         network = self._network(0)
         for one in [] if layers is None else names.listed(layers):
             names.find(one, network.layers)
-        return Feed(network, self._preprocess, self._resize, self._known_files, self._forward is not None)
+        return Feed(network, self._preprocess, self._resize, self._known_files)
 
     def runner(self, feed: Feed, sets: Sequence[ExampleSet], layers: Any, *, text_length: int = 0) -> Runner:
         """`text_length` is the least that texts are padded to, where the model pads to the longest."""

@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -146,13 +148,16 @@ class Runner:
             else:
                 missing.append(position)
 
-        # Even batches: a last one of two examples would cost nearly as much as a full one.
         done = len(examples) - len(missing)
-        for positions in (
-            np.array_split(missing, math.ceil(len(missing) / self._batch_size)) if missing else ()
-        ):
+        size = math.ceil(self._batch_size / 2) if measure else self._batch_size  # a backward pass holds more
+        chunks = [missing[start : start + size] for start in range(0, len(missing), size)]
+        for positions, batch in _one_ahead(lambda chunk: backend.stage(self._batch(examples[chunk])), chunks):
             some = examples[positions]
-            results = self._run(self._batch(some), sites, scores, measure)
+            results = self._run(batch, sites, scores, measure)
+            if any(len(values) != len(some) for values in results.values()):
+                raise ConceptLabError(
+                    f"One of {list(self.sites)} does not have one row per example. Ask about another layer."
+                )
             for entry, what in described.items():
                 self.finite(results[entry], what, some)
             progress.report(f"Running {examples.role}", done := done + len(some), len(examples))
@@ -160,8 +165,8 @@ class Runner:
                 # Copied, so that one cached row does not keep its whole batch alive.
                 found = {entry: values[index].copy() for entry, values in results.items()}
                 for entry, prefix in prefixes.items():
-                    self._cache.put(prefix + keys[position], found[entry])  # type: ignore[arg-type]
-                yield row(int(position), found)
+                    self._cache.put(prefix + keys[position], found[entry])
+                yield row(position, found)
 
     def _batch(self, examples: ExampleSet) -> Any:
         batch = self.feed.batch(examples)
@@ -207,6 +212,16 @@ class Runner:
             if gain == 1 or all(np.isfinite(values).all() for values in results.values()):
                 break
         return results
+
+
+def _one_ahead(prepare: Callable[[Any], Any], items: Sequence[Any]) -> Iterator[tuple[Any, Any]]:
+    """Each item with its preparation. The next is prepared while the network works on this one."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = None
+        for item, following in pairwise([*items, None]):
+            ready = coming.result() if coming else prepare(item)
+            coming = None if following is None else pool.submit(prepare, following)
+            yield item, ready
 
 
 def _activation(site: Site) -> str:

@@ -21,6 +21,7 @@ from conceptlab.model.trace import Step, Trace, trace
 # On a CPU, larger batches than this fall out of the caches and run no faster.
 _NUMBERS_PER_BATCH = 2**27
 _LARGEST_BATCH = 256
+_REPEATED = [1, 1]  # one of the pair again, in other company
 
 
 @dataclass(frozen=True)
@@ -63,11 +64,23 @@ class Survey:
         return {chosen[site]: site for site in self.layers if site in chosen}
 
 
+@dataclass(frozen=True)
+class _Repeat:
+    outputs: Any
+    squashed: list[tuple[Site, str, Any]]
+    sites: set[Site]
+
+    @classmethod
+    def of(cls, run: Trace) -> "_Repeat":
+        return cls(run.outputs, run.squashed, {step.site for step in run.steps})
+
+
 def survey(network: Network, pair: Any) -> Survey:
     """`pair` is a batch of two examples, ready for the model."""
     try:
+        # Of this one only a little is kept: a trace holds every tensor of its pass.
+        again = _Repeat.of(trace(network, tree.map_structure(lambda part: part[_REPEATED], pair)))
         first = trace(network, pair)
-        second = trace(network, tree.map_structure(lambda part: part[[1, 1, 0]], pair))
     except Exception as error:
         shapes = tree.map_structure(lambda part: str(part.shape[1:]), pair)
         raise ConceptLabError(
@@ -75,15 +88,14 @@ def survey(network: Network, pair: Any) -> Survey:
             "a model that cannot be called as model(batch) needs Probe(model, forward=...)."
         ) from error
     heads = find_heads(network.model, first)
-    _check_repeatable(first, second, heads)
+    _check_repeatable(first, again, heads)
 
     calls = Counter(step.site.path for step in first.steps)
     short = names.short_names(network.layers)
-    again = {step.site: step for step in second.steps}
     layers = {}
     for step in first.steps:
         site = step.site
-        if site in again and _has_rows(step, 2) and _has_rows(again[site], 3):
+        if site in again.sites and _has_rows(step):
             shapes = [tuple(part.shape[1:]) for part in step.outputs]
             layers[site] = Layer(
                 short[site.path] + (f":{site.call}" if calls[site.path] > 1 else ""),
@@ -97,14 +109,14 @@ def survey(network: Network, pair: Any) -> Survey:
     return Survey(layers, calls, defaults, heads, structure, batch_size)
 
 
-def _has_rows(step: Step, count: int) -> bool:
-    return bool(step.outputs) and all(tuple(part.shape[:1]) == (count,) for part in step.outputs)
+def _has_rows(step: Step) -> bool:
+    return bool(step.outputs) and all(tuple(part.shape[:1]) == (2,) for part in step.outputs)
 
 
-def _check_repeatable(first: Trace, second: Trace, heads: list[Head]) -> None:
+def _check_repeatable(first: Trace, second: _Repeat, heads: list[Head]) -> None:
     """An example must give the same result again, whatever else is in its batch."""
 
-    def scores(run: Trace, head: Head) -> Any:
+    def scores(run: Trace | _Repeat, head: Head) -> Any:
         # Logits if there are any: saturated probabilities agree whatever happened before them.
         caught = {site: tensor for site, _, tensor in run.squashed}
         return caught.get(head.site, tree.flatten(run.outputs)[head.position])  # type: ignore[arg-type]
@@ -112,12 +124,12 @@ def _check_repeatable(first: Trace, second: Trace, heads: list[Head]) -> None:
     coarse = any("16" in step.layer.compute_dtype or step.layer.quantization_mode for step in first.steps)
     for head in heads:
         before, after = (backend.to_numpy(scores(run, head)).astype(float) for run in (first, second))
-        if before.shape[:1] != (2,) or after.shape != (3, *before.shape[1:]):
+        if before.shape[:1] != (2,) or after.shape != before.shape:
             raise ConceptLabError(
                 f"The output {head.name!r} does not have one row per example. Use `forward`."
             )
         tolerance = (0.03 if coarse else 2e-3) * np.abs(before).max() + 1e-5
-        if (np.abs(before[[1, 1, 0]] - after) > tolerance).any():
+        if (np.abs(before[_REPEATED] - after) > tolerance).any():
             raise ConceptLabError(
                 "The model gives one example different outputs in two passes. Some layer is random or stays in "
                 "training mode: remove any fixed `training=True`, and pass `training=False` in `forward`."
