@@ -92,7 +92,7 @@ def observe(
         [{layer: allocate((len(matrix), count)) for layer, matrix in one.rows.items()} for one in gradients],
         *([np.full(count, np.nan) for _ in measures] for _ in range(3)),
     )
-    # Few, large blocks: after each product, NumPy's threads spin for a while and slow the network's.
+    # Products are taken a block at a time: one large product is far faster than many thin ones.
     size = int(np.clip(_NUMBERS_PER_BLOCK // sum(runner.widths.values()), 8, SAMPLE))
     stream = iter(rows or runner.forward(examples, measures))
     while block := list(islice(stream, size)):

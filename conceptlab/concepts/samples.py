@@ -1,11 +1,18 @@
 """The activations of a set's first examples at one layer, and their inner products."""
 
+import os
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
+from functools import cache
+from typing import Any
+
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from conceptlab.data import batches
 
 SAMPLE = 256  # the first so many of a set, which is in an order as good as random
-_COLUMNS_AT_ONCE = 8192
+_COLUMNS_AT_ONCE = 4096
 
 Rows = np.ndarray | list[np.ndarray]
 
@@ -43,12 +50,27 @@ def inner_products(left: Rows, right: Rows, centre: np.ndarray | None = None) ->
     """
 
     def strip(rows: Rows, columns: slice) -> np.ndarray:
-        block = rows[:, columns] if isinstance(rows, np.ndarray) else np.stack([row[columns] for row in rows])
-        return block if centre is None else block - centre[columns]
+        if isinstance(rows, np.ndarray) and centre is None:
+            return rows[:, columns]
+        block = np.concatenate([row[columns] for row in rows]).reshape(len(rows), -1)
+        return block if centre is None else np.subtract(block, centre[columns], out=block)
 
-    total = np.zeros((len(left), len(right)))
-    for start in range(0, len(left[0]), _COLUMNS_AT_ONCE):
+    def product(start: int) -> np.ndarray:
         columns = slice(start, start + _COLUMNS_AT_ONCE)
         ours = strip(left, columns)
-        total += ours @ (ours if right is left else strip(right, columns)).T
-    return total
+        return ours @ (ours if right is left else strip(right, columns)).T
+
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        return sum(
+            pool.map(product, range(0, len(left[0]), _COLUMNS_AT_ONCE)), np.zeros((len(left), len(right)))
+        )
+
+
+def own_threads_only() -> AbstractContextManager[Any]:
+    """OpenBLAS's threads spin after every product and slow the network's, so the strips are shared out instead."""
+    return _openblas().limit(limits=1)
+
+
+@cache
+def _openblas() -> ThreadpoolController:
+    return ThreadpoolController().select(internal_api="openblas")

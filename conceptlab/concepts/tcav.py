@@ -11,6 +11,7 @@ from conceptlab.concepts.classifiers import classifier
 from conceptlab.concepts.concept import as_concepts
 from conceptlab.concepts.inquiry import Inquiry, Options
 from conceptlab.concepts.result import TCAVResult
+from conceptlab.concepts.samples import own_threads_only
 from conceptlab.concepts.verdicts import decide
 from conceptlab.errors import ConceptLabError, check_choice, check_whole_number
 from conceptlab.model.probe import as_probe
@@ -76,8 +77,11 @@ def tcav(
             f"alpha={alpha} over {tests} rows needs more than {MOST_DRAWS:,} draws. Raise alpha."
         )
 
-    inquiry = Inquiry(runner, study, measures, Options(fitter, gradient, runs, draws, min_effect, seed))
-    by_row = {key: one for comparison in study.comparisons for key, one in inquiry.test(comparison).items()}
+    with own_threads_only():
+        inquiry = Inquiry(runner, study, measures, Options(fitter, gradient, runs, draws, min_effect, seed))
+        by_row = {
+            key: one for comparison in study.comparisons for key, one in inquiry.test(comparison).items()
+        }
     measured = [
         by_row[index, one.name, layer]
         for index in range(len(measures))

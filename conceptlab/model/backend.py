@@ -1,6 +1,8 @@
 """All that differs between TensorFlow, JAX and torch."""
 
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
@@ -9,6 +11,7 @@ import numpy as np
 from keras import ops, tree
 
 from conceptlab.errors import ConceptLabError
+from conceptlab.model.shadow import LOCK
 
 NAME = keras.backend.backend()
 if NAME == "tensorflow":
@@ -51,17 +54,24 @@ def to_numpy(tensor: Any) -> np.ndarray:
 
 
 def to_tensors(arrays: Any) -> Any:
-    def convert(array: Any) -> Any:
-        if ops.is_tensor(array):
-            return array
+    def convert(array: np.ndarray) -> Any:
         return ops.convert_to_tensor(array, "string" if array.dtype == object else None)
 
     return tree.map_structure(convert, arrays)
 
 
-def stage(arrays: Any) -> Any:
-    """Does ahead of time, in any thread, what a program would do to its arrays first."""
-    return to_tensors(arrays) if NAME == "tensorflow" else arrays
+def overlapped(work: Callable[[Any], Any], batches: Sequence[Any]) -> Iterator[Any]:
+    """`work` on each batch, in order. Two run at once, so that the network never waits on Python."""
+    # The first runs here, and traces the graph under the caller's device scope. torch has no graph to keep it.
+    alone = len(batches) if NAME == "torch" else 1
+    yield from map(work, batches[:alone])
+    with ThreadPoolExecutor(2) as pool:
+        running: deque[Future[Any]] = deque()
+        for batch in batches[alone:]:
+            running.append(pool.submit(work, batch))
+            if len(running) > 2:
+                yield running.popleft().result()
+        yield from (job.result() for job in running)
 
 
 def has_own_graphs(layers: Sequence[Any]) -> bool:
@@ -76,12 +86,13 @@ def has_own_graphs(layers: Sequence[Any]) -> bool:
 
 @contextmanager
 def _without_graphs() -> Iterator[None]:
-    before = tf.config.functions_run_eagerly()
-    tf.config.run_functions_eagerly(True)
-    try:
-        yield
-    finally:
-        tf.config.run_functions_eagerly(before)
+    with LOCK:
+        before = tf.config.functions_run_eagerly()
+        tf.config.run_functions_eagerly(True)
+        try:
+            yield
+        finally:
+            tf.config.run_functions_eagerly(before)
 
 
 def eager(function: Program, own_graphs: bool = False) -> Program:

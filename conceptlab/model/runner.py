@@ -1,10 +1,9 @@
 """Streams examples through one state of a model, at chosen layers, through the cache."""
 
 import math
+import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -64,6 +63,7 @@ class Runner:
         self.survey, self.text_length = state.survey, state.network.text_length
         self.shapes = {name: self.survey.layers[site].shape for name, site in sites.items()}
         self.widths = {name: math.prod(shape) for name, shape in self.shapes.items()}
+        self._feeding = threading.Lock()
         self._function_programs: dict[Hashable, backend.Program] = {}
 
     def forward(self, examples: ExampleSet, measures: Sequence[Measure] = ()) -> Iterator[Row]:
@@ -148,28 +148,35 @@ class Runner:
             else:
                 missing.append(position)
 
-        done = len(examples) - len(missing)
-        size = math.ceil(self._batch_size / 2) if measure else self._batch_size  # a backward pass holds more
-        chunks = [missing[start : start + size] for start in range(0, len(missing), size)]
-        for positions, batch in _one_ahead(lambda chunk: backend.stage(self._batch(examples[chunk])), chunks):
+        def compute(positions: list[int]) -> list[Row]:
             some = examples[positions]
-            results = self._run(batch, sites, scores, measure)
+            results = self._run(self._batch(some), sites, scores, measure)
             if any(len(values) != len(some) for values in results.values()):
                 raise ConceptLabError(
                     f"One of {list(self.sites)} does not have one row per example. Ask about another layer."
                 )
             for entry, what in described.items():
                 self.finite(results[entry], what, some)
-            progress.report(f"Running {examples.role}", done := done + len(some), len(examples))
+            rows = []
             for index, position in enumerate(positions):
                 # Copied, so that one cached row does not keep its whole batch alive.
                 found = {entry: values[index].copy() for entry, values in results.items()}
                 for entry, prefix in prefixes.items():
                     self._cache.put(prefix + keys[position], found[entry])
-                yield row(position, found)
+                rows.append(row(position, found))
+            return rows
+
+        done = len(examples) - len(missing)
+        size = math.ceil(self._batch_size / 2) if measure else self._batch_size  # a backward pass holds more
+        for rows in backend.overlapped(
+            compute, [missing[start : start + size] for start in range(0, len(missing), size)]
+        ):
+            progress.report(f"Running {examples.role}", done := done + len(rows), len(examples))
+            yield from rows
 
     def _batch(self, examples: ExampleSet) -> Any:
-        batch = self.feed.batch(examples)
+        with self._feeding:  # a user's `preprocess` need not be safe to call from two threads
+            batch = self.feed.batch(examples)
         if signature(batch) != self._state.signature:
             raise ConceptLabError(
                 f"The examples in {examples.role} reach the model as {signature(batch)}, and others as "
@@ -212,16 +219,6 @@ class Runner:
             if gain == 1 or all(np.isfinite(values).all() for values in results.values()):
                 break
         return results
-
-
-def _one_ahead(prepare: Callable[[Any], Any], items: Sequence[Any]) -> Iterator[tuple[Any, Any]]:
-    """Each item with its preparation. The next is prepared while the network works on this one."""
-    with ThreadPoolExecutor(1) as pool:
-        coming = None
-        for item, following in pairwise([*items, None]):
-            ready = coming.result() if coming else prepare(item)
-            coming = None if following is None else pool.submit(prepare, following)
-            yield item, ready
 
 
 def _activation(site: Site) -> str:

@@ -18,8 +18,8 @@ from conceptlab.model.heads import Head, find_heads
 from conceptlab.model.network import Network, Site
 from conceptlab.model.trace import Step, Trace, trace
 
-# On a CPU, larger batches than this fall out of the caches and run no faster.
-_NUMBERS_PER_BATCH = 2**27
+# With two batches under way at once, larger ones take more memory and are hardly faster on a CPU.
+_NUMBERS_PER_BATCH = 2**25
 _LARGEST_BATCH = 256
 _REPEATED = [1, 1]  # one of the pair again, in other company
 
