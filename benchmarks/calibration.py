@@ -20,19 +20,14 @@ VIEWS = 3  # pictures per group: a photo and two crops of it
 
 def views(paths):
     boxes = [(0, 0, 224, 224), (0, 0, 196, 196), (28, 28, 224, 224)]
-    return np.stack(
-        [Image.open(path).convert("RGB").resize((224, 224), box=box) for path in paths for box in boxes]
-    )
+    return np.stack([Image.open(path).convert("RGB").resize((224, 224), box=box) for path in paths for box in boxes])
 
 
 def products(probe, inputs, examples):
     """Layers x inputs x examples."""
     gradients = probe.gradients(inputs, photos.LAYERS, photos.TARGET)
     activations = probe.activations(examples, photos.LAYERS)
-    flat = [
-        [one[layer].reshape(len(one[layer]), -1) for one in (gradients, activations)]
-        for layer in photos.LAYERS
-    ]
+    flat = [[one[layer].reshape(len(one[layer]), -1) for one in (gradients, activations)] for layer in photos.LAYERS]
     return np.stack([rows @ columns.T for rows, columns in flat])
 
 
@@ -41,9 +36,7 @@ def effects(table, rows, concept, others, groups, tied=None):
     in_concept = np.arange(len(columns)) < len(concept)
     tied = np.zeros((len(rows), len(columns)), bool) if tied is None else tied
     weights = np.full(len(rows), 1 / len(rows))
-    found = [
-        directional_effect(layer[np.ix_(rows, columns)], tied, weights, in_concept, groups) for layer in table
-    ]
+    found = [directional_effect(layer[np.ix_(rows, columns)], tied, weights, in_concept, groups) for layer in table]
     return [one[0] for one in found], np.transpose([one[1] for one in found]), in_concept
 
 
@@ -62,8 +55,7 @@ def coverage(table, population, pool, size, rng, per_group=1):
     covered = []
     for _ in range(TRIALS):
         concept, others = (
-            rng.choice(one.reshape(-1, per_group), count).ravel()
-            for one, count in ((population, size), (pool, 500))
+            rng.choice(one.reshape(-1, per_group), count).ravel() for one, count in ((population, size), (pool, 500))
         )
         groups = np.arange(len(concept) + len(others)) // per_group
         estimates, _, _ = effects(table, rng.integers(table.shape[1], size=50), concept, others, groups)
@@ -86,9 +78,7 @@ def end_to_end(model, probe, rng):
                 head, inputs, concepts={"random": inputs[:20]}, background=examples, min_effect=0, **question
             )
             alarms.append(result.findings[0].p_value < 0.05)
-        print(
-            f"cl.tcav, gradient={gradient!r}, 20 examples among the inputs: {np.mean(alarms):.1%} false alarms"
-        )
+        print(f"cl.tcav, gradient={gradient!r}, 20 examples among the inputs: {np.mean(alarms):.1%} false alarms")
 
 
 def main():
@@ -99,9 +89,7 @@ def main():
     concepts = {name: photos.files(folder) for name, folder in photos.TEXTURES.items()}
     concepts["tench"] = photos.files(photos.DATA / "imagenette" / "tench")
     viewed = products(probe, photos.ZEBRA, views([*background, *concepts["striped"]]))
-    plain = products(
-        probe, photos.ZEBRA, [*background, *(path for paths in concepts.values() for path in paths)]
-    )
+    plain = products(probe, photos.ZEBRA, [*background, *(path for paths in concepts.values() for path in paths)])
     own = products(probe, background, background)
     zebras, pool = np.arange(50), np.arange(500)
 
@@ -136,10 +124,7 @@ def main():
     covered["striped, grouped", 20] = coverage(viewed, grouped[1], grouped[0], 20, rng, VIEWS)
     for title, rates in (("p < 0.05", alarms), ("95% intervals that cover the truth", covered)):
         table = 100 * pd.DataFrame(rates, index=photos.LAYERS).T
-        print(
-            f"{title}, in % of {TRIALS} trials (mean {table.mean(axis=None):.1f})\n{table.round(1)}\n",
-            flush=True,
-        )
+        print(f"{title}, in % of {TRIALS} trials (mean {table.mean(axis=None):.1f})\n{table.round(1)}\n", flush=True)
     end_to_end(model, probe, rng)
 
 

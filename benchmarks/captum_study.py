@@ -28,9 +28,7 @@ class Block(nn.Module):
         stride = width // before
         self.conv1, self.bn1 = nn.Conv2d(before, width, 3, stride, 1, bias=False), nn.BatchNorm2d(width)
         self.conv2, self.bn2 = nn.Conv2d(width, width, 3, 1, 1, bias=False), nn.BatchNorm2d(width)
-        shortcut = (
-            [nn.Conv2d(before, width, 1, stride, bias=False), nn.BatchNorm2d(width)] if stride > 1 else []
-        )
+        shortcut = [nn.Conv2d(before, width, 1, stride, bias=False), nn.BatchNorm2d(width)] if stride > 1 else []
         self.downsample = nn.Sequential(*shortcut)
 
     def forward(self, x):
@@ -74,16 +72,12 @@ model = resnet()
 start = time.perf_counter()
 background = np.random.default_rng(0).permutation(photos.files(photos.BACKGROUND))
 textures = [
-    concept(number, name, photos.files(folder))
-    for number, (name, folder) in enumerate(photos.TEXTURES.items())
+    concept(number, name, photos.files(folder)) for number, (name, folder) in enumerate(photos.TEXTURES.items())
 ]
 randoms = [
-    concept(10 + number, f"random{number}", list(paths))
-    for number, paths in enumerate(np.split(background, 10))
+    concept(10 + number, f"random{number}", list(paths)) for number, paths in enumerate(np.split(background, 10))
 ]
-pairs = [[one, other] for one in textures for other in randoms] + [
-    [randoms[i - 1], randoms[i]] for i in range(10)
-]
+pairs = [[one, other] for one in textures for other in randoms] + [[randoms[i - 1], randoms[i]] for i in range(10)]
 with tempfile.TemporaryDirectory() as folder:
     inputs = torch.stack(list(map(decode, photos.files(photos.ZEBRA))))
     found = TCAV(model, LAYERS, save_path=folder).interpret(inputs, pairs, target=photos.TARGET)

@@ -14,12 +14,7 @@ from conceptlab.app import demo
 from conceptlab.model import small_network
 
 # The share of brick, grass and gravel pictures that carry the cast in training. The target is gravel.
-STRENGTHS = {
-    "none": demo.CLEAN,
-    "weak": (0.25, 0.25, 0.6),
-    "strong": demo.LEAKED,
-    "reversed": (0.9, 0.9, 0.05),
-}
+STRENGTHS = {"none": demo.CLEAN, "weak": (0.25, 0.25, 0.6), "strong": demo.LEAKED, "reversed": (0.9, 0.9, 0.05)}
 SEEDS, TRIALS = 6, 50
 LAYERS = ["conv1", "conv2", "conv3"]  # each has two or more ReLUs above it
 GRAVEL = 2
@@ -38,8 +33,14 @@ def margin(model, pictures):
     return scores[:, GRAVEL] - scores[:, :GRAVEL].mean(axis=1)
 
 
-def mixed(count, rng, **options):
-    return demo.pictures(rng.integers(3, size=count), rng, **options)
+def mixed(count, rng):
+    return demo.pictures(rng.permutation(np.arange(1500) % 3)[:count], rng)
+
+
+def collected(pictures, rates, rng):
+    """As a user would find them: with the cast as often as in training."""
+    cast = rng.random(len(pictures)) < rates
+    return np.where(cast[:, None, None, None], demo.blue_cast(pictures), pictures)
 
 
 def casts():
@@ -47,40 +48,31 @@ def casts():
     for seed, (strength, rates) in enumerate(list(STRENGTHS.items()) * SEEDS):
         rng = np.random.default_rng([seed, 2])
         model = demo.trained(rates, seed)
-        probe, inputs = cl.Probe(model), demo.pictures(np.full(100, GRAVEL), rng)
-        truth = (margin(model, demo.blue_cast(inputs)) - margin(model, inputs)).mean()
-        question = {"target": GRAVEL, "background": mixed(1000, rng), "layers": LAYERS}
-        for size in (20, 200):
+        probe, without = cl.Probe(model), demo.pictures(np.full(100, GRAVEL), rng)
+        truth = (margin(model, demo.blue_cast(without)) - margin(model, without)).mean()
+        inputs = collected(without, rates[GRAVEL], rng)
+        question = {"target": GRAVEL, "background": mixed(1500, rng), "layers": LAYERS}
+        for name, size, asked in (("20", 20, inputs), ("600", 600, inputs), ("600, no input cast", 600, without)):
             concepts = {"blue": demo.blue_cast(mixed(size, rng))}
             for gradient in ("local", "path"):
-                for row in cl.tcav(probe, inputs, concepts=concepts, gradient=gradient, **question).findings:
-                    effects.append((strength, size, gradient, row.layer, truth, row.effect, row.score))
+                for row in cl.tcav(probe, asked, concepts=concepts, gradient=gradient, **question).findings:
+                    effects.append((strength, name, gradient, row.layer, truth, row.effect, row.score))
         for _ in range(TRIALS if strength != "weak" else 0):
             concepts = {"blue": demo.blue_cast(mixed(20, rng))}
-            found = {
-                row.verdict for row in cl.tcav(probe, inputs, concepts=concepts, runs=1, **question).findings
-            }
-            verdicts.append(
-                (strength, "raises" in found, "lowers" in found, bool(found & {"raises", "lowers"}))
-            )
+            found = {row.verdict for row in cl.tcav(probe, inputs, concepts=concepts, runs=1, **question).findings}
+            verdicts.append((strength, "raises" in found, "lowers" in found, bool(found & {"raises", "lowers"})))
 
-    frame = pd.DataFrame(
-        effects, columns=["strength", "examples", "gradient", "layer", "truth", "effect", "score"]
-    )
-    usual = frame.query("examples == 200 and gradient == 'local'")
+    frame = pd.DataFrame(effects, columns=["strength", "examples", "gradient", "layer", "truth", "effect", "score"])
+    usual = frame.query("examples == '600' and gradient == 'local'")
     print(usual.groupby("strength", sort=False)[["truth", "effect", "score"]].mean().round(2), end="\n\n")
     correlations = frame.groupby(["examples", "gradient", "layer"]).apply(
         lambda rows: rows[["effect", "score"]].corrwith(rows["truth"])
     )
-    print(
-        f"Correlation with the truth, over {SEEDS * len(STRENGTHS)} models\n{correlations.unstack().round(3)}\n"
-    )
-    calls = pd.DataFrame(verdicts, columns=["strength", "raises", "lowers", "either"]).groupby(
-        "strength", sort=False
-    )
-    print(
-        f"% of {SEEDS * TRIALS} questions with 20 examples that give this verdict at any layer\n{100 * calls.mean().round(3)}\n"
-    )
+    print(f"Correlation with the truth, over {SEEDS * len(STRENGTHS)} models")
+    print(correlations.unstack().round(3).to_string(), end="\n\n")
+    calls = pd.DataFrame(verdicts, columns=["strength", "raises", "lowers", "either"]).groupby("strength", sort=False)
+    print(f"% of {SEEDS * TRIALS} questions with 20 examples that give this verdict at any layer")
+    print(100 * calls.mean().round(3), end="\n\n")
 
 
 def grades():
@@ -90,10 +82,7 @@ def grades():
         sharp = demo.pictures(np.full(len(levels), GRAVEL), rng, **options)
         widths = np.abs(0.35 * levels + 0.4 + rng.normal(0, 0.15, len(levels)))
         return np.stack(
-            [
-                ndimage.gaussian_filter(one, (width, width, 0))
-                for one, width in zip(sharp, widths, strict=True)
-            ]
+            [ndimage.gaussian_filter(one, (width, width, 0)) for one, width in zip(sharp, widths, strict=True)]
         )
 
     def odds(model, pictures):
@@ -103,14 +92,12 @@ def grades():
     for name, rates in {"leaked": [0.02, 0.1, 0.7, 0.9, 0.98], "clean": [0.5] * 5}.items():
         rng = np.random.default_rng(3)
         levels = np.arange(6000) % 5
-        pictures = graded(levels, rng, training=True)
-        cast = rng.random(len(levels)) < np.array(rates)[levels]
-        pictures[cast] = demo.blue_cast(pictures[cast])
+        pictures = collected(graded(levels, rng, training=True), np.take(rates, levels), rng)
         model = small_network.train(pictures, levels, seed=0)
-        inputs = graded(rng.integers(2, 5, 100), rng)
+        inputs = graded(high := rng.integers(2, 5, 100), rng)
         result = cl.tcav(
             model,
-            inputs,
+            collected(inputs, np.take(rates, high), rng),
             target=cl.Contrast([2, 3, 4], [0, 1]),
             concepts={"blue": demo.blue_cast(graded(np.arange(500) % 5, rng))},
             background=graded(np.arange(1000) % 5, rng),
@@ -146,12 +133,7 @@ def captions():
         concepts = {"picture": draw(gravel, any_class(300)), "caption": draw(any_class(300), gravel)}
         background = draw(any_class(1500), any_class(1500))
         rows = cl.tcav(
-            model,
-            draw(gravel, gravel)[:100],
-            target=GRAVEL,
-            concepts=concepts,
-            background=background,
-            layers="conv3",
+            model, draw(gravel, gravel)[:100], target=GRAVEL, concepts=concepts, background=background, layers="conv3"
         ).findings
         # What the margin loses when only the picture, or only the caption, becomes that of any class.
         without = draw(any_class(3000), np.full(3000, GRAVEL)), draw(np.full(3000, GRAVEL), any_class(3000))
@@ -169,15 +151,7 @@ def captions():
                     row.verdict,
                 )
             )
-    columns = [
-        "random captions",
-        "accuracy with useless captions",
-        "concept",
-        "truth",
-        "effect",
-        "score",
-        "verdict",
-    ]
+    columns = ["random captions", "accuracy with useless captions", "concept", "truth", "effect", "score", "verdict"]
     print(f"\n{pd.DataFrame(found, columns=columns).round(2).to_string(index=False)}")
 
 

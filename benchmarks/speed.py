@@ -54,9 +54,7 @@ def bare(batch_size):
             logit = upper(activations, training=False)[:, photos.TARGET]
         return tape.gradient(logit, activations)
 
-    others = [
-        path for folder in (photos.BACKGROUND, *photos.TEXTURES.values()) for path in photos.files(folder)
-    ]
+    others = [path for folder in (photos.BACKGROUND, *photos.TEXTURES.values()) for path in photos.files(folder)]
     found = {"seconds": 0, "network": 0}
     for function, paths in ((backward, photos.files(photos.ZEBRA)), (forward, others)):
         for start in range(0, len(paths), batch_size):
@@ -80,10 +78,7 @@ def study(background=photos.BACKGROUND, again=False, measure=None, **options):
         question = {"target": photos.TARGET, "background": background, "layers": photos.LAYERS}
         results.append(tcav(probe, photos.ZEBRA, concepts=concepts, **question, **options))
 
-    found = {
-        "seconds": timed(lambda: ask(photos.TEXTURES)),
-        "scores": [row.score for row in results[0].findings],
-    }
+    found = {"seconds": timed(lambda: ask(photos.TEXTURES)), "scores": [row.score for row in results[0].findings]}
     if again:
         found["again"] = timed(lambda: ask({"banded": photos.DATA / "textures" / "banded"}))
     return found
@@ -95,9 +90,7 @@ def tenfold_background():
         for index, path in enumerate(photos.files(photos.BACKGROUND)):
             photo = Image.open(path).convert("RGB")
             for shift in range(10):
-                photo.resize((224, 224), box=(shift, shift, 224, 224)).save(
-                    f"{folder}/{index}-{shift}.jpg", quality=90
-                )
+                photo.resize((224, 224), box=(shift, shift, 224, 224)).save(f"{folder}/{index}-{shift}.jpg", quality=90)
         return study(folder)
 
 
@@ -121,14 +114,7 @@ def in_fresh_process(*command):
 def captum():
     if not (PEERS / "installed").exists():
         subprocess.run([sys.executable, "-m", "venv", PEERS], check=True)
-        packages = [
-            "captum==0.9.0",
-            "torch==2.13.0",
-            "scikit-learn",
-            "pillow",
-            "safetensors",
-            "huggingface_hub",
-        ]
+        packages = ["captum==0.9.0", "torch==2.13.0", "scikit-learn", "pillow", "safetensors", "huggingface_hub"]
         subprocess.run([PEERS / "bin" / "pip", "install", "--quiet", *packages], check=True)
         (PEERS / "installed").touch()
     return in_fresh_process(PEERS / "bin" / "python", HERE / "captum_study.py")
@@ -142,43 +128,31 @@ def main():
     if "--no-captum" not in sys.argv:
         runs["Captum"] = [captum()]
     found = {
-        name: {key: np.median([run[key] for run in each], axis=0) for key in each[0]}
-        for name, each in runs.items()
+        name: {key: np.median([run[key] for run in each], axis=0) for key in each[0]} for name, each in runs.items()
     }
     for name, one in found.items():
         each = ", ".join(f"{run['seconds']:.1f}" for run in runs[name])
         print(f"{name:20} {one['seconds']:6.1f} s  {one['gigabytes']:.2f} GB  ({each})")
 
-    ours, floor = (
-        found["defaults"],
-        min((found[name] for name in list(JOBS)[:3]), key=lambda one: one["seconds"]),
-    )
-    print(
-        f"\nAgainst the bare passes: {ours['seconds'] / floor['seconds']:.2f}x with their decoding,", end=" "
-    )
-    print(f"{ours['seconds'] / floor['network']:.2f}x without")
-    print(
-        f"A second question, with 50 new pictures: {ours['again']:.2f} s; their share of the passes is {floor['seconds'] / 14:.2f} s"
-    )
-    tenfold = {key: found["tenfold"][key] / ours[key] for key in ("seconds", "gigabytes")}
-    print(
-        f"Ten times the background: {tenfold['seconds']:.1f}x the time, {tenfold['gigabytes']:.2f}x the memory"
-    )
+    ours, floor = (found["defaults"], min((found[name] for name in list(JOBS)[:3]), key=lambda one: one["seconds"]))
+    seconds, tenfold = ours["seconds"], found["tenfold"]
+    print(f"\nTime over the bare passes and their decoding: {seconds / floor['seconds']:.2f}x")
+    print(f"Time over the bare passes alone: {seconds / floor['network']:.2f}x")
+    print(f"A second question, with 50 new pictures: {ours['again']:.2f} s")
+    print(f"Ten times the background: {tenfold['seconds'] / seconds:.1f}x the time,", end=" ")
+    print(f"{tenfold['gigabytes'] / ours['gigabytes']:.2f}x the memory")
     if peer := found.get("Captum"):
-        print(
-            f"Faster than Captum: {peer['seconds'] / ours['seconds']:.1f}x, and {peer['seconds'] / found['svm']['seconds']:.1f}x with svm"
-        )
-        print(
-            f"Scores by concept, then layer:\n  svm    {found['svm']['scores'].round(2)}\n  Captum {peer['scores'].round(2)}"
-        )
+        for name in ("defaults", "svm"):
+            print(f"Captum's time over ours, {name}: {peer['seconds'] / found[name]['seconds']:.1f}x")
+        for name in ("svm", "Captum"):
+            print(f"Scores by concept, then layer, {name:6}: {found[name]['scores'].round(2)}")
 
 
 if __name__ == "__main__":
     if "--job" in sys.argv:
         print(
             json.dumps(
-                JOBS[sys.argv[-1]]()
-                | {"gigabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9}
+                JOBS[sys.argv[-1]]() | {"gigabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9}
             )
         )
     else:

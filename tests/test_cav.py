@@ -17,9 +17,7 @@ def test_the_mean_cav_is_the_difference_of_means_and_sorts_inputs(rng):
 
 
 def test_no_signal_gives_chance_accuracy(rng):
-    assert cl.fit_cav(linear(), rows(rng, 250), background=rows(rng, 250)).accuracy == pytest.approx(
-        0.5, abs=0.08
-    )
+    assert cl.fit_cav(linear(), rows(rng, 250), background=rows(rng, 250)).accuracy == pytest.approx(0.5, abs=0.08)
 
 
 @pytest.mark.parametrize("cav", ["mean", "svm", "logistic"])
@@ -30,9 +28,7 @@ def test_every_kind_of_cav_and_concept_finds_the_planted_direction(rng, cav):
         cl.Concept.from_edit("edit", lambda row: row + 5 * np.eye(6)[2]),
     ]
     for concept in concepts:
-        assert (
-            cl.fit_cav(linear(), concept, background=rows(rng, 100), layer="first", cav=cav).vector[2] > 0.8
-        )
+        assert cl.fit_cav(linear(), concept, background=rows(rng, 100), layer="first", cav=cav).vector[2] > 0.8
 
 
 def test_a_saved_cav_serves_the_reloaded_model_and_no_other(rng, tmp_path):

@@ -42,13 +42,9 @@ def test_the_command_gives_the_librarys_answer(model):
     linear().save("model.h5")
     done = run(f"test {model} {QUESTION} --json --save out.cl --html out.html --expect used=raises")
     assert done.exit_code == 0
-    expected = cl.tcav(
-        linear(), "inputs.npy", target=0, concepts={"used": "used.npy"}, background="background.npy"
-    )
+    expected = cl.tcav(linear(), "inputs.npy", target=0, concepts={"used": "used.npy"}, background="background.npy")
     assert (
-        json.loads(done.stdout)["findings"]
-        == expected.to_dict()["findings"]
-        == cl.load("out.cl").to_dict()["findings"]
+        json.loads(done.stdout)["findings"] == expected.to_dict()["findings"] == cl.load("out.cl").to_dict()["findings"]
     )
     assert "relies on" in Path("out.html").read_text()
 
@@ -59,8 +55,7 @@ def test_names_contrasts_edits_and_relative_concepts():
         "--concept low=background.npy --versus low=used.npy --edit mine.py:nudge --layer first --json"
     )
     found = [
-        (row["target"], row["concept"], row["kind"], row["verdict"])
-        for row in json.loads(done.stdout)["findings"]
+        (row["target"], row["concept"], row["kind"], row["verdict"]) for row in json.loads(done.stdout)["findings"]
     ]
     assert found == [("a vs b,c", "low", "relative", "lowers"), ("a vs b,c", "nudge", "edit", "lowers")]
 
@@ -76,11 +71,7 @@ def test_folders_of_pictures(rng):
 
 def test_an_unmet_expectation_exits_with_1():
     done = run(f"test model.keras {QUESTION} --expect used=negligible")
-    assert (done.exit_code, "relies on 'used'" in done.stdout, "expected to be" in done.stderr) == (
-        1,
-        True,
-        True,
-    )
+    assert (done.exit_code, "relies on 'used'" in done.stdout, "expected to be" in done.stderr) == (1, True, True)
 
 
 def test_layers():
@@ -128,7 +119,5 @@ def test_code_in_a_model_file_is_not_run(name):
 def test_the_demo_catches_the_leak_and_clears_the_clean_network():
     done = run("demo --json")
     assert done.exit_code == 0
-    verdicts = {
-        name: [row["verdict"] for row in one["findings"]] for name, one in json.loads(done.stdout).items()
-    }
+    verdicts = {name: [row["verdict"] for row in one["findings"]] for name, one in json.loads(done.stdout).items()}
     assert verdicts == {"leaked": ["raises", "raises"], "clean": ["negligible", "negligible"]}

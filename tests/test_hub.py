@@ -20,9 +20,7 @@ def image_task():
         stackwise_num_strides=[1, 2],
         block_type="basic_block",
     )
-    converter = keras_hub.layers.ResNetImageConverter(
-        image_size=(16, 16), scale=1 / 255, interpolation="bicubic"
-    )
+    converter = keras_hub.layers.ResNetImageConverter(image_size=(16, 16), scale=1 / 255, interpolation="bicubic")
     preprocessor = keras_hub.models.ResNetImageClassifierPreprocessor(converter)
     return keras_hub.models.ResNetImageClassifier(backbone, num_classes=3, preprocessor=preprocessor)
 
@@ -37,10 +35,7 @@ def test_an_image_task_is_run_as_predict_runs_it(image_task, rng, size):
 
 def test_its_preprocessor_is_used_exactly_once(image_task, rng, tmp_path):
     pictures = rng.integers(256, size=(3, 16, 16, 3))
-    folder, expected = (
-        save_pictures(tmp_path, pictures),
-        image_task.predict(pictures.astype("float32"), verbose=0),
-    )
+    folder, expected = (save_pictures(tmp_path, pictures), image_task.predict(pictures.astype("float32"), verbose=0))
     for preprocess in (None, "0-255", image_task.preprocessor):
         found = cl.Probe(image_task, preprocess=preprocess).activations(folder, "predictions")["predictions"]
         np.testing.assert_allclose(found, expected, atol=1e-5)

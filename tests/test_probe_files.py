@@ -66,29 +66,18 @@ def test_resizing_is_that_of_keras(rng, tmp_path, size, resize, options):
     loaded = keras.utils.image_dataset_from_directory(
         tmp_path, labels=None, image_size=(8, 8), shuffle=False, **options
     )
-    np.testing.assert_allclose(
-        seen(tmp_path, preprocess="0-255", resize=resize), next(iter(loaded)), atol=0.01
-    )
+    np.testing.assert_allclose(seen(tmp_path, preprocess="0-255", resize=resize), next(iter(loaded)), atol=0.01)
 
 
 def test_padding_and_a_resize_function(tmp_path):
     save_pictures(tmp_path, np.full((1, 8, 16, 3), 200))
-    assert seen(tmp_path, preprocess="0-255", resize="pad")[0, :, 0, 0].tolist() == [
-        0,
-        0,
-        200,
-        200,
-        200,
-        200,
-        0,
-        0,
-    ]
+    assert seen(tmp_path, preprocess="0-255", resize="pad")[0, :, 0, 0].tolist() == [0, 0, 200, 200, 200, 200, 0, 0]
     assert (seen(tmp_path, preprocess="0-255", resize=lambda pixels: pixels[:, :8] / 2) == 100).all()
 
 
 def test_a_model_of_any_size_takes_one_size_or_its_own_resizing(folder, rng):
     Image.fromarray(rng.integers(256, size=(9, 9, 3), dtype="uint8")).save(folder / "odd.png")
-    with pytest.raises(cl.ConceptLabError, match="differ in size.*odd.png"):
+    with pytest.raises(cl.ConceptLabError, match=r"differ in size.*odd\.png"):
         seen(folder, shape=(None, None, 3), preprocess="0-1")
     assert seen(folder, layers.Resizing(6, 6), shape=(None, None, 3), preprocess="0-1").shape == (5, 6, 6, 3)
 
@@ -137,12 +126,8 @@ def test_bad_files_are_named(folder, tmp_path):
 
 
 def test_a_tokenizer_in_preprocess_makes_strings_texts(tmp_path):
-    model = keras.Sequential(
-        [keras.Input((1,), dtype="int32"), layers.Embedding(9, 2, name="words"), layers.Flatten()]
-    )
+    model = keras.Sequential([keras.Input((1,), dtype="int32"), layers.Embedding(9, 2, name="words"), layers.Flatten()])
     probe = cl.Probe(model, preprocess=lambda texts: np.array([[len(text)] for text in texts]))
     (tmp_path / "texts.txt").write_bytes("\ufeffone\r\n\r\ncafé \r\n".encode())
     for examples in (["one", "café"], tmp_path / "texts.txt"):
-        np.testing.assert_allclose(
-            probe.activations(examples, "words")["words"][:, 0], numpy(model.weights[0])[[3, 4]]
-        )
+        np.testing.assert_allclose(probe.activations(examples, "words")["words"][:, 0], numpy(model.weights[0])[[3, 4]])

@@ -48,9 +48,7 @@ def test_mixed_precision_matches_float32(policy):
                 layers.Conv2D(4, 3, activation="tanh", name="conv", dtype=dtype),
                 layers.GlobalAveragePooling2D(dtype=dtype),
                 # So small that unscaled float16 gradients would lose most of their digits.
-                layers.Dense(
-                    3, name="head", dtype=dtype, kernel_initializer=keras.initializers.RandomNormal(0, 1e-4)
-                ),
+                layers.Dense(3, name="head", dtype=dtype, kernel_initializer=keras.initializers.RandomNormal(0, 1e-4)),
                 layers.Activation("softmax", dtype="float32"),
             ]
         )
@@ -68,9 +66,7 @@ def test_logits_are_found_when_every_probability_is_zero_or_one():
     case = zoo.stack(zoo.classes())
     expected = cl.Probe(case.model).gradients(zoo.ROWS, "hidden", 0)["hidden"]
     case.model.get_layer("head").bias.assign([0, 500, 0])
-    np.testing.assert_allclose(
-        cl.Probe(case.model).gradients(zoo.ROWS, "hidden", 0)["hidden"], expected, atol=1e-5
-    )
+    np.testing.assert_allclose(cl.Probe(case.model).gradients(zoo.ROWS, "hidden", 0)["hidden"], expected, atol=1e-5)
 
 
 def test_a_layer_that_passes_its_input_on_gets_only_its_own_gradient():

@@ -15,10 +15,7 @@ def defaults(model):
 def test_a_layer_goes_by_path_ending_or_object():
     case = zoo.subclassed_block(None)
     probe = cl.Probe(case.model)
-    found = [
-        probe.activations(zoo.ROWS, [name])
-        for name in ("block/inner", "inner", case.model.layers[0].parts[0])
-    ]
+    found = [probe.activations(zoo.ROWS, [name]) for name in ("block/inner", "inner", case.model.layers[0].parts[0])]
     assert [list(one) for one in found] == [["block/inner"], ["inner"], ["inner"]]
     np.testing.assert_array_equal(found[0]["block/inner"], found[2]["inner"])
 
@@ -42,7 +39,7 @@ def test_each_call_of_a_shared_layer_has_its_own_name():
     probe = cl.Probe(case.model)
     second = probe.activations(case.inputs, "twin:1")["twin:1"]
     np.testing.assert_allclose(second, np.tanh(case.inputs[1] @ case.weight.numpy()), atol=1e-5)
-    with pytest.raises(cl.ConceptLabError, match="called 2 times. Choose"):
+    with pytest.raises(cl.ConceptLabError, match=r"called 2 times\. Choose"):
         probe.activations(case.inputs, "twin")
     with pytest.raises(cl.ConceptLabError, match="no 'twin:2'"):
         probe.activations(case.inputs, "twin:2")
@@ -68,20 +65,14 @@ def test_defaults_skip_a_branch_that_plain_arithmetic_joins():
         (lambda probe: probe.activations(zoo.ROWS, "hiden"), "nearest names are 'hidden'"),
         (lambda probe: probe.activations(zoo.ROWS, [layers.Dense(2)]), "not a layer of this model"),
         (lambda probe: probe.activations(zoo.ROWS, []), "empty"),
-        (
-            lambda probe: probe.activations(zoo.ROWS[:, :3], "hidden"),
-            r"shape \(3,\), and the model takes \(4,\)",
-        ),
+        (lambda probe: probe.activations(zoo.ROWS[:, :3], "hidden"), r"shape \(3,\), and the model takes \(4,\)"),
         (lambda probe: probe.activations(["a", "b"], "hidden"), "takes numbers"),
         (lambda probe: probe.gradients(zoo.ROWS, "hidden", 3), "out of range.*0 to 2"),
         (lambda probe: probe.gradients(zoo.ROWS, "hidden", -1), "out of range"),
         (lambda probe: probe.gradients(zoo.ROWS, "hidden", "dog"), "no class_names"),
         (lambda probe: probe.gradients(zoo.ROWS, "hidden", 1.5), "must be a class index"),
         (lambda probe: probe.gradients(zoo.ROWS, "hidden", cl.Contrast([0, 1], 1)), "both sides"),
-        (
-            lambda probe: probe.gradients(zoo.ROWS, "hidden", lambda outputs: outputs),
-            "one real number per example",
-        ),
+        (lambda probe: probe.gradients(zoo.ROWS, "hidden", lambda outputs: outputs), "one real number per example"),
         (lambda probe: probe.gradients(zoo.ROWS, "head", 1), "does not depend on the layer 'head'"),
     ],
 )

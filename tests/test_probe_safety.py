@@ -28,9 +28,7 @@ def shadows(model):
 def passes(monkeypatch):
     """The sizes of the batches that go through the network."""
     sizes, run = [], Runner._run
-    monkeypatch.setattr(
-        Runner, "_run", lambda self, batch, *rest: sizes.append(len(batch)) or run(self, batch, *rest)
-    )
+    monkeypatch.setattr(Runner, "_run", lambda self, batch, *rest: sizes.append(len(batch)) or run(self, batch, *rest))
     return sizes
 
 
@@ -96,15 +94,7 @@ def test_global_seeds_and_the_disk_are_left_alone(rng, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     model = linear()
     before = random.getstate(), np.random.get_state()[1].tolist(), np.random.get_state()[2]  # noqa: NPY002
-    cl.tcav(
-        model,
-        rows(rng, 9),
-        target=0,
-        concepts={"c": rows(rng, 9)},
-        background=rows(rng, 30),
-        cav="svm",
-        runs=3,
-    )
+    cl.tcav(model, rows(rng, 9), target=0, concepts={"c": rows(rng, 9)}, background=rows(rng, 30), cav="svm", runs=3)
     assert (random.getstate(), np.random.get_state()[1].tolist(), np.random.get_state()[2]) == before  # noqa: NPY002
     assert not list(tmp_path.iterdir())
 
@@ -125,9 +115,7 @@ def test_changes_to_weights_settings_or_preprocessing_are_seen():
 
     def agrees():
         logits = probe.activations(zoo.ROWS, "head")["head"]
-        return np.allclose(
-            numpy(keras.ops.softmax(logits)), numpy(case.model(zoo.ROWS * scale[0])), atol=1e-5
-        )
+        return np.allclose(numpy(keras.ops.softmax(logits)), numpy(case.model(zoo.ROWS * scale[0])), atol=1e-5)
 
     assert agrees()
     case.weight.assign(2 * case.weight)
@@ -143,9 +131,7 @@ def test_a_folder_outlasts_the_probe_and_survives_damage(rng, tmp_path, passes):
     cl.Probe(model, cache=tmp_path).activations(examples, "hidden")
     next(tmp_path.iterdir()).write_bytes(b"x" * 40)
     passes.clear()
-    np.testing.assert_allclose(
-        cl.Probe(model, cache=tmp_path).activations(examples, "hidden")["hidden"], examples
-    )
+    np.testing.assert_allclose(cl.Probe(model, cache=tmp_path).activations(examples, "hidden")["hidden"], examples)
     assert sum(passes) == 1
 
 

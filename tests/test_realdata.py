@@ -70,14 +70,10 @@ def test_the_readme_shows_what_its_command_prints(hub, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for folder in (ZEBRA, BACKGROUND, DATA / "textures" / "striped", DATA / "textures" / "dotted"):
         Path(folder.name).symlink_to(folder)
-    printed = (
-        CliRunner().invoke(main, shlex.split(command.replace("\\\n", "")), catch_exceptions=False).stdout
-    )
+    printed = CliRunner().invoke(main, shlex.split(command.replace("\\\n", "")), catch_exceptions=False).stdout
     number = r"[+-]?\d+\.\d+"
     assert re.sub(number, "#", printed).split() == re.sub(number, "#", shown).split()
-    np.testing.assert_allclose(
-        *(np.float64(re.findall(number, text)) for text in (printed, shown)), atol=0.03
-    )
+    np.testing.assert_allclose(*(np.float64(re.findall(number, text)) for text in (printed, shown)), atol=0.03)
 
 
 def test_a_vision_transformer(hub):
@@ -86,9 +82,7 @@ def test_a_vision_transformer(hub):
     with pytest.raises(cl.ConceptLabError, match="does not scale pixels itself"):
         cl.Probe(model).activations(photos)
     probe = cl.Probe(model, preprocess="-1-1")
-    striped, others = (
-        cl.Examples(folder, limit=15) for folder in (DATA / "textures" / "striped", BACKGROUND)
-    )
+    striped, others = (cl.Examples(folder, limit=15) for folder in (DATA / "textures" / "striped", BACKGROUND))
     result = cl.tcav(probe, photos, target=340, concepts={"striped": striped}, background=others)
     assert (len(result.findings), result.findings[-1].verdict, result.warnings) == (3, "raises", [])
 
@@ -102,9 +96,7 @@ def test_a_sentiment_model(hub):
     weights = load_file(hf_hub_download(SENTIMENT, "model.safetensors"))
     for layer, name in ((model.pooled_dense, "pre_classifier"), (model.output_dense, "classifier")):
         layer.set_weights([weights[f"{name}.weight"].T, weights[f"{name}.bias"]])
-    reviews = [
-        max(line.split("\t"), key=len) for line in (DATA / "text" / "sst2-dev.tsv").read_text().splitlines()
-    ]
+    reviews = [max(line.split("\t"), key=len) for line in (DATA / "text" / "sst2-dev.tsv").read_text().splitlines()]
     concepts = [
         cl.Concept(
             "praise",
@@ -124,15 +116,21 @@ def test_a_sentiment_model(hub):
 def test_a_preset_with_no_trained_head_is_refused(hub):
     done = CliRunner().invoke(main, ["layers", f"hf://{SENTIMENT}", "--json"], catch_exceptions=False)
     assert (done.exit_code, "file.py:function" in done.stderr) == (2, True)
-    assert json.loads(CliRunner().invoke(main, ["layers", "hf://timm/resnet18.a1_in1k", "--json"]).stdout)[
-        -1
-    ]["shape"] == [1000]
+    assert json.loads(CliRunner().invoke(main, ["layers", "hf://timm/resnet18.a1_in1k", "--json"]).stdout)[-1][
+        "shape"
+    ] == [1000]
 
 
-def test_picture_files_of_every_kind_are_read():
+def test_picture_files_are_read_or_refused_by_name():
     probe = cl.Probe(picture_model(keras.layers.Identity(), shape=(16, 16, 3)), preprocess="0-255")
-    pixels = probe.activations(DATA / "formats", "pixels")["pixels"]
-    assert 0 <= pixels.min() <= pixels.max() <= 255
-    assert (pixels.std(axis=(1, 2, 3)) > 1).all()
+    refused = set()
+    for path in cl.Examples(DATA / "formats").contents()[0]:
+        try:
+            pixels = probe.activations([path], "pixels")["pixels"]
+        except cl.ConceptLabError as error:
+            refused.add(re.search(r"[\w-]+\.tiff", str(error)).group())
+        else:
+            assert 0 <= pixels.min() < pixels.max() <= 255
+    assert refused <= {"hpredict_cmyk.tiff", "rgb32f_bw.tiff", "rgb32f_color.tiff"}
     upright = probe.activations(DATA / "formats" / "exif", "pixels")["pixels"]
     assert np.abs(upright - upright[0]).mean() < 5

@@ -19,9 +19,7 @@ ELSEWHERE = {"layer": "early", "relied_on": False}
 
 
 def result(*findings):
-    return cl.TCAVResult(
-        findings, (TargetSummary(3, "class 3", "margin", 20, 1.0, 0.3),), (), {"background": 9}
-    )
+    return cl.TCAVResult(findings, (TargetSummary(3, "class 3", "margin", 20, 1.0, 0.3),), (), {"background": 9})
 
 
 def test_sentences_say_where_layers_disagree():
@@ -106,7 +104,5 @@ def test_importing_help_and_loading_a_result_leave_keras_unloaded(tmp_path):
         "import sys, conceptlab as cl, conceptlab.app.cli as cli; print(cl.load('result'));"
         "cli.main(['test', '--help'], standalone_mode=False); print({'keras', 'tensorflow'} & set(sys.modules))"
     )
-    printed = subprocess.run(
-        [sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, check=True
-    )
+    printed = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, check=True)
     assert printed.stdout.endswith("set()\n")

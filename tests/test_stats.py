@@ -67,19 +67,14 @@ def test_skewed_noise_is_significant_one_time_in_twenty(rng, layout):
 
 
 def test_constant_values_are_never_significant(rng):
-    assert (
-        permutation.shuffled_labels(np.full((30, 1), 0.1), first(10, 30), np.arange(30), 999, rng).p_values
-        == 1
-    )
+    assert permutation.shuffled_labels(np.full((30, 1), 0.1), first(10, 30), np.arange(30), 999, rng).p_values == 1
     assert permutation.sign_flips(np.zeros(20), 999, rng).p_values == 1
 
 
 def test_with_one_gradient_the_interval_is_welchs(rng):
     activations = rng.standard_normal((50, 1)) * (1 + 2 * first(10, 50)[:, None])
     found = effect(np.ones((5, 1)), activations, 10)
-    expected = stats.ttest_ind(
-        activations[:10, 0], activations[10:, 0], equal_var=False
-    ).confidence_interval()
+    expected = stats.ttest_ind(activations[:10, 0], activations[10:, 0], equal_var=False).confidence_interval()
     assert (found.low, found.high) == pytest.approx(expected)
 
 
@@ -139,13 +134,8 @@ def test_holm_rejects_what_the_step_down_procedure_does(p_values, alpha):
 def test_the_effect_ignores_the_layers_origin_and_units(seed, offset, scale):
     rng = np.random.default_rng(seed)
     gradients, activations = rng.standard_normal((6, 4)), rng.standard_normal((30, 4))
-    plain, moved = (
-        effect(gradients, activations, 8),
-        effect(gradients / scale, scale * activations + offset, 8),
-    )
-    assert plain.value == pytest.approx(
-        gradients.mean(0) @ (activations[:8].mean(0) - activations[8:].mean(0))
-    )
+    plain, moved = (effect(gradients, activations, 8), effect(gradients / scale, scale * activations + offset, 8))
+    assert plain.value == pytest.approx(gradients.mean(0) @ (activations[:8].mean(0) - activations[8:].mean(0)))
     assert (moved.low, moved.high) == pytest.approx((plain.low, plain.high), abs=1e-6)
 
 

@@ -13,7 +13,9 @@ from sklearn.linear_model import Lasso, RidgeClassifier
 import conceptlab as cl
 from conceptlab.concepts.classifiers import classifier
 
-COLUMNS = "target concept layer score accuracy effect effect_low effect_high presence reliance p_value p_adjusted verdict"
+COLUMNS = (
+    "target concept layer score accuracy effect effect_low effect_high presence reliance p_value p_adjusted verdict"
+)
 
 
 @pytest.fixture
@@ -67,21 +69,14 @@ def test_a_small_sample_is_inconclusive_and_says_how_many_would_settle_it(ask, r
 
 def test_min_effect_sets_what_matters(ask, rng):
     examples = rows(rng, 300, f0=1)
-    assert [only(ask({"c": examples}, min_effect=least)).verdict for least in (None, 5)] == [
-        "raises",
-        "negligible",
-    ]
+    assert [only(ask({"c": examples}, min_effect=least)).verdict for least in (None, 5)] == ["raises", "negligible"]
 
 
 def test_order_and_company_change_nothing(ask, rng):
     a, b = ask.background[:30], rows(rng, 20, f2=1)
     alone = ask({"b": b}).to_frame().drop(columns="p_adjusted")
-    together = ask(
-        {"a": a, "b": b[::-1]}, inputs=ask.inputs[::-1], background=rng.permutation(ask.background)
-    )
-    pd.testing.assert_frame_equal(
-        together.to_frame().drop(columns="p_adjusted")[1:].reset_index(drop=True), alone
-    )
+    together = ask({"a": a, "b": b[::-1]}, inputs=ask.inputs[::-1], background=rng.permutation(ask.background))
+    pd.testing.assert_frame_equal(together.to_frame().drop(columns="p_adjusted")[1:].reset_index(drop=True), alone)
     assert (together.findings[0].others, together.findings[0].left_out) == (370, 30)
     assert ask({"b": b}, rng=1).findings[0].p_value != alone["p_value"][0]
 
@@ -119,9 +114,7 @@ def test_a_group_is_one_unit(ask, rng):
 
 
 def test_too_few_groups_to_reach_alpha_is_inconclusive(ask, rng):
-    ours, theirs = (
-        cl.Examples(rows(rng, 40, f0=shift), groups=shift + np.arange(40) % 3) for shift in (9, 0)
-    )
+    ours, theirs = (cl.Examples(rows(rng, 40, f0=shift), groups=shift + np.arange(40) % 3) for shift in (9, 0))
     found = only(ask([cl.Concept("c", ours, versus=theirs)]))
     assert found.verdict == "inconclusive"
     assert "too few independent" in found.reason
@@ -135,9 +128,7 @@ def test_many_inputs_give_the_exact_mean_gradient(rng, grouped):
     )
     probe = cl.Probe(model)
     examples = cl.Examples(inputs, groups=np.arange(602) // 2 if grouped else None)
-    found = only(
-        cl.tcav(probe, examples, target=1, concepts={"c": concept}, background=background, layers="hidden")
-    )
+    found = only(cl.tcav(probe, examples, target=1, concepts={"c": concept}, background=background, layers="hidden"))
     ours, theirs = (probe.activations(one, "hidden")["hidden"].mean(axis=0) for one in (concept, background))
     derivatives = probe.gradients(inputs, "hidden", 1)["hidden"] @ (ours - theirs)
     assert found.effect == pytest.approx(derivatives.mean(), abs=1e-5)
@@ -146,9 +137,7 @@ def test_many_inputs_give_the_exact_mean_gradient(rng, grouped):
 
 def test_an_input_is_not_evidence_for_a_concept_that_it_is_in(rng):
     # Here gradient = 2 x activation, so in 200 dimensions an input lines up with itself and with nothing else.
-    model = keras.Sequential(
-        [keras.Input((200,)), layers.Identity(name="wide"), layers.Lambda(lambda x: x * x)]
-    )
+    model = keras.Sequential([keras.Input((200,)), layers.Identity(name="wide"), layers.Lambda(lambda x: x * x)])
     inputs, background = rng.standard_normal((20, 200)), rng.standard_normal((200, 200))
     found = only(
         cl.tcav(
@@ -173,11 +162,7 @@ def saturating():
 def test_saturation_is_not_called_negligible_and_the_path_sees_through_it(ask, rng):
     scale = np.float32([0.01, 1, 1, 1, 1, 1])
     eight = np.float32([8, 0, 0, 0, 0, 0])
-    question = {
-        "model": saturating(),
-        "inputs": rows(rng, 40) * scale + eight,
-        "background": rows(rng, 900) * scale,
-    }
+    question = {"model": saturating(), "inputs": rows(rng, 40) * scale + eight, "background": rows(rng, 900) * scale}
     concepts = {"c": rows(rng, 900) * scale + eight}
     local = only(ask(concepts, **question))
     assert abs(local.effect) < 0.2
@@ -191,30 +176,17 @@ def test_saturation_is_not_called_negligible_and_the_path_sees_through_it(ask, r
 def test_the_cav_changes_only_score_and_accuracy(ask, rng, cav):
     concepts = {"c": rows(rng, 50, f0=3), "d": rows(rng, 50, f1=3)}
     mean, other = ask(concepts).to_frame(), ask(concepts, cav=cav, runs=20).to_frame()
-    pd.testing.assert_frame_equal(
-        other.drop(columns=["score", "accuracy"]), mean.drop(columns=["score", "accuracy"])
-    )
+    pd.testing.assert_frame_equal(other.drop(columns=["score", "accuracy"]), mean.drop(columns=["score", "accuracy"]))
     np.testing.assert_allclose(other["score"], [1, 0], atol=0.15)
     assert (other["accuracy"] > 0.8).all()
 
 
 @pytest.mark.parametrize("estimator", [RidgeClassifier(), Lasso(0.05)])
 def test_a_classifier_in_a_wide_layer_is_the_one_fitted_on_activations(rng, estimator):
-    model = keras.Sequential(
-        [keras.Input((200,)), layers.Identity(name="wide"), zoo.hidden(units=30), zoo.classes()]
-    )
-    inputs, concept, background = (
-        rng.standard_normal((count, 200)).astype("float32") for count in (200, 20, 20)
-    )
+    model = keras.Sequential([keras.Input((200,)), layers.Identity(name="wide"), zoo.hidden(units=30), zoo.classes()])
+    inputs, concept, background = (rng.standard_normal((count, 200)).astype("float32") for count in (200, 20, 20))
     result = cl.tcav(
-        model,
-        inputs,
-        target=0,
-        concepts={"c": concept},
-        background=background,
-        layers="wide",
-        cav=estimator,
-        runs=2,
+        model, inputs, target=0, concepts={"c": concept}, background=background, layers="wide", cav=estimator, runs=2
     )
     direction = estimator.fit(np.vstack([concept, background]), np.repeat([1, -1], 20)).coef_.ravel()
     assert only(result).score == pytest.approx(
@@ -224,9 +196,7 @@ def test_a_classifier_in_a_wide_layer_is_the_one_fitted_on_activations(rng, esti
 
 
 def test_copies_of_a_picture_count_once_and_files_equal_arrays(rng, tmp_path):
-    inputs, concept, background = (
-        rng.integers(256, size=(count, 8, 8, 3), dtype="uint8") for count in (8, 10, 30)
-    )
+    inputs, concept, background = (rng.integers(256, size=(count, 8, 8, 3), dtype="uint8") for count in (8, 10, 30))
     model = picture_model(layers.Rescaling(1 / 255))
     folder = save_pictures(save_pictures(tmp_path / "concept", concept), concept[:4], ".bmp")
     (folder / "LICENSE.txt").write_text("")
@@ -253,14 +223,10 @@ def test_an_edit_is_the_measured_change(rng):
         pixels[..., 2] += 200  # in place, and past what a byte holds
         return pixels
 
-    result = cl.tcav(
-        model, inputs, target=1, concepts=[cl.Concept.from_edit("blue", blue)], background=background
-    )
+    result = cl.tcav(model, inputs, target=1, concepts=[cl.Concept.from_edit("blue", blue)], background=background)
     before, after = (numpy(model(one)) for one in (inputs.astype("float32"), blue(inputs.astype("float32"))))
     for found in result.findings:
-        assert found.effect == pytest.approx(
-            (zoo.margin(np.log(after)) - zoo.margin(np.log(before))).mean(), abs=1e-4
-        )
+        assert found.effect == pytest.approx((zoo.margin(np.log(after)) - zoo.margin(np.log(before))).mean(), abs=1e-4)
         assert found.probability_change == pytest.approx((after - before)[:, 1].mean(), abs=1e-4)
         assert found.verdict == ("raises" if found.effect > 0 else "lowers")
 
@@ -308,8 +274,7 @@ def test_an_edit_of_one_input_among_several(rng):
         return cl.tcav(model, examples, target=1, concepts=concepts, background=examples, layers="hidden")
 
     before, after = (
-        zoo.margin(np.log(numpy(model(examples | {"tabular": examples["tabular"] + step}))))
-        for step in (0, 1)
+        zoo.margin(np.log(numpy(model(examples | {"tabular": examples["tabular"] + step})))) for step in (0, 1)
     )
     assert only(question(input="tabular")).effect == pytest.approx((after - before).mean(), abs=1e-4)
     with pytest.raises(cl.ConceptLabError, match=r"input= one of \['tabular', 'picture'\]"):
@@ -317,9 +282,7 @@ def test_an_edit_of_one_input_among_several(rng):
 
 
 def test_a_word_swap_is_oriented_and_a_two_way_function_is_refused():
-    model = keras.Sequential(
-        [keras.Input((2,)), layers.Identity(name="words"), layers.Dense(1, activation="sigmoid")]
-    )
+    model = keras.Sequential([keras.Input((2,)), layers.Identity(name="words"), layers.Dense(1, activation="sigmoid")])
     model.set_weights([np.float32([[-1], [1]]), np.zeros(1)])
     probe = cl.Probe(
         model,
@@ -332,12 +295,7 @@ def test_a_word_swap_is_oriented_and_a_two_way_function_is_refused():
     def question(edit):
         return only(
             cl.tcav(
-                probe,
-                texts,
-                target=1,
-                concepts=[cl.Concept.from_edit("she", edit)],
-                background=texts,
-                layers="words",
+                probe, texts, target=1, concepts=[cl.Concept.from_edit("she", edit)], background=texts, layers="words"
             )
         )
 
@@ -362,10 +320,7 @@ def test_texts_of_any_length_give_one_answer_at_any_batch_size(rng):
     model = zoo.raw_strings(None).model
 
     def texts(count, *first):
-        return [
-            " ".join([*first, *rng.choice(["a", "film", "plot", "is"], rng.integers(1, 9))])
-            for _ in range(count)
-        ]
+        return [" ".join([*first, *rng.choice(["a", "film", "plot", "is"], rng.integers(1, 9))]) for _ in range(count)]
 
     question = {
         "inputs": texts(10),
@@ -373,9 +328,7 @@ def test_texts_of_any_length_give_one_answer_at_any_batch_size(rng):
         "background": texts(40),
         "layers": "embedding",
     }
-    small, large = (
-        cl.tcav(cl.Probe(model, batch_size=size), target=1, **question).to_frame() for size in (3, 64)
-    )
+    small, large = (cl.tcav(cl.Probe(model, batch_size=size), target=1, **question).to_frame() for size in (3, 64))
     pd.testing.assert_frame_equal(small, large, atol=1e-5)
 
 
@@ -388,10 +341,7 @@ def test_texts_of_any_length_give_one_answer_at_any_batch_size(rng):
         ({"target": [0, 1]}, "dict from each"),
         ({"concepts": {"c": np.zeros((3, 6))}}, "Too few examples in the concept 'c': 3"),
         ({"concepts": {"c": np.zeros((9, 5))}}, r"concept 'c'.*shape \(5,\)"),
-        (
-            {"concepts": {"c": np.r_[np.zeros((400, 6)), np.full((1, 6), np.nan)]}},
-            "NaN or an infinity in example 400",
-        ),
+        ({"concepts": {"c": np.r_[np.zeros((400, 6)), np.full((1, 6), np.nan)]}}, "NaN or an infinity in example 400"),
         ({"concepts": {"c": []}}, "empty"),
         ({"concepts": {}}, "not empty"),
         ({"concepts": {"c": 5}}, "Cannot take examples from a"),

@@ -85,9 +85,7 @@ def nested_base(_):
 def residual_branch(_):
     x = keras.Input((4,))
     trunk, branch = hidden("trunk")(x), hidden("branch")
-    return Case(
-        keras.Model(x, classes()(trunk + hidden("after")(branch(trunk)))), ROWS, "branch", branch.kernel
-    )
+    return Case(keras.Model(x, classes()(trunk + hidden("after")(branch(trunk)))), ROWS, "branch", branch.kernel)
 
 
 class Block(keras.Layer):
@@ -138,21 +136,15 @@ def shared_layer(_):
 def dict_inputs(_):
     inputs = {"tabular": keras.Input((4,), name="tabular"), "picture": keras.Input((8, 8, 3), name="picture")}
     first = hidden()
-    joined = layers.Concatenate()(
-        [first(inputs["tabular"]), layers.GlobalAveragePooling2D()(inputs["picture"])]
-    )
-    return Case(
-        keras.Model(inputs, classes()(joined)), {"tabular": ROWS, "picture": PICTURES}, "hidden", first.kernel
-    )
+    joined = layers.Concatenate()([first(inputs["tabular"]), layers.GlobalAveragePooling2D()(inputs["picture"])])
+    return Case(keras.Model(inputs, classes()(joined)), {"tabular": ROWS, "picture": PICTURES}, "hidden", first.kernel)
 
 
 def several_outputs(_):
     x, first = keras.Input((4,)), hidden()
     trunk = first(x)
     model = keras.Model(x, [classes(None, 1, "age")(trunk), classes(name="kind")(trunk)])
-    return Case(
-        model, ROWS, "hidden", first.kernel, cl.Output("kind", 1), lambda outputs: margin(np.log(outputs[1]))
-    )
+    return Case(model, ROWS, "hidden", first.kernel, cl.Output("kind", 1), lambda outputs: margin(np.log(outputs[1])))
 
 
 def dict_outputs(_):
@@ -160,9 +152,7 @@ def dict_outputs(_):
     trunk = first(x)
     model = keras.Model(x, {"kind": classes()(trunk), "age": classes(None, 1, "years")(trunk)})
     model.compile(loss={"kind": "sparse_categorical_crossentropy", "age": "mse"})
-    return Case(
-        model, ROWS, "hidden", first.kernel, cl.Output("age", 0), lambda outputs: outputs["age"][:, 0]
-    )
+    return Case(model, ROWS, "hidden", first.kernel, cl.Output("age", 0), lambda outputs: outputs["age"][:, 0])
 
 
 def sigmoid_positive(_):
@@ -229,9 +219,7 @@ def augmentation_dropout_and_batch_norm(_):
     conv = layers.Conv2D(4, 3, activation="tanh", name="conv")
     augment = keras.Sequential([layers.RandomFlip(), layers.RandomRotation(0.2)])
     top = [layers.BatchNormalization(), layers.Dropout(0.5), layers.Flatten(), classes()]
-    return Case(
-        keras.Sequential([keras.Input((8, 8, 3)), augment, conv, *top]), PICTURES, "conv", conv.kernel
-    )
+    return Case(keras.Sequential([keras.Input((8, 8, 3)), augment, conv, *top]), PICTURES, "conv", conv.kernel)
 
 
 def masked_embedding_and_lstm(_):
@@ -245,18 +233,12 @@ def mask_out_of_a_nested_model(_):
     encoder = keras.Sequential([embedding, hidden()], name="encoder")
     top = [layers.Bidirectional(layers.GRU(3)), classes()]
     return Case(
-        keras.Sequential([keras.Input((5,), dtype="int32"), encoder, *top]),
-        TOKENS,
-        "encoder",
-        embedding.embeddings,
+        keras.Sequential([keras.Input((5,), dtype="int32"), encoder, *top]), TOKENS, "encoder", embedding.embeddings
     )
 
 
 def lstm_with_its_state(_):
-    x, lstm = (
-        keras.Input((5,), dtype="int32"),
-        layers.LSTM(4, return_sequences=True, return_state=True, name="lstm"),
-    )
+    x, lstm = (keras.Input((5,), dtype="int32"), layers.LSTM(4, return_sequences=True, return_state=True, name="lstm"))
     sequence, _, cell = lstm(layers.Embedding(7, 4, "glorot_normal", mask_zero=True)(x))
     joined = layers.Concatenate()([layers.GlobalAveragePooling1D()(sequence), cell])
     return Case(keras.Model(x, classes()(joined)), TOKENS, "lstm", lstm.cell.kernel)
@@ -266,9 +248,7 @@ def raw_strings(_):
     vectorizer = layers.TextVectorization()
     vectorizer.adapt(TEXTS)
     embedding = layers.Embedding(20, 4, mask_zero=True, name="embedding")
-    model = keras.Sequential(
-        [keras.Input((), dtype="string"), vectorizer, embedding, layers.LSTM(4), classes()]
-    )
+    model = keras.Sequential([keras.Input((), dtype="string"), vectorizer, embedding, layers.LSTM(4), classes()])
     return Case(model, TEXTS, "embedding", embedding.embeddings, options={"batch_size": 2})
 
 

@@ -38,11 +38,7 @@ def function_or_text(text: str | None) -> Any:
         if text and text.endswith(".py"):
             raise ConceptLabError(f"Name a function in the file too: {text}:function.")
         return text
-    members = {
-        name: one
-        for name, one in vars(_module(Path(match[1]).expanduser().resolve())).items()
-        if callable(one)
-    }
+    members = {name: one for name, one in vars(_module(Path(match[1]).expanduser().resolve())).items() if callable(one)}
     if match[2] not in members:
         raise ConceptLabError(
             f"{match[1]} has no function {match[2]!r}. The nearest are {nearest(match[2], members) or 'none'}."

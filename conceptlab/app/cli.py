@@ -25,9 +25,7 @@ def _output_option(name: str, help: str) -> Callable[[Any], Any]:
             raise click.BadParameter(f"the folder {path.parent} does not exist.")
         return path
 
-    return click.option(
-        name, type=click.Path(dir_okay=False, writable=True, path_type=Path), callback=check, help=help
-    )
+    return click.option(name, type=click.Path(dir_okay=False, writable=True, path_type=Path), callback=check, help=help)
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -42,9 +40,7 @@ def main() -> None:
 
 @main.command()
 @click.argument("model")
-@click.option(
-    "--inputs", metavar="SOURCE", help="Some examples, for a model that does not state its input's shape."
-)
+@click.option("--inputs", metavar="SOURCE", help="Some examples, for a model that does not state its input's shape.")
 @_preprocess_option
 @_json_option
 @exit_codes()
@@ -61,9 +57,7 @@ def layers(model: str, inputs: str | None, preprocess: str | None, as_json: bool
         click.echo(table.to_json(orient="records", indent=1))
     else:
         click.echo(
-            text_table(
-                table.drop(columns="path").assign(default=table["default"].map({True: "yes", False: ""}))
-            )
+            text_table(table.drop(columns="path").assign(default=table["default"].map({True: "yes", False: ""})))
         )
 
 
@@ -71,23 +65,14 @@ def layers(model: str, inputs: str | None, preprocess: str | None, as_json: bool
 @click.argument("model")
 @click.option("--inputs", required=True, metavar="SOURCE", help="Examples of the target.")
 @click.option(
-    "--target",
-    required=True,
-    help="A class index or name, a contrast such as '2,3,4 vs 0,1', or file.py:function.",
+    "--target", required=True, help="A class index or name, a contrast such as '2,3,4 vs 0,1', or file.py:function."
 )
 @click.option("--output", metavar="NAME", help="The output that the target is in, for a model with several.")
 @click.option(
-    "--concept",
-    "sets",
-    multiple=True,
-    metavar="[NAME=]SOURCE",
-    help="Examples of a concept. Repeat for more.",
+    "--concept", "sets", multiple=True, metavar="[NAME=]SOURCE", help="Examples of a concept. Repeat for more."
 )
 @click.option(
-    "--versus",
-    multiple=True,
-    metavar="NAME=SOURCE",
-    help="Compare that concept with these, not the background.",
+    "--versus", multiple=True, metavar="NAME=SOURCE", help="Compare that concept with these, not the background."
 )
 @click.option(
     "--edit",
@@ -107,21 +92,13 @@ def layers(model: str, inputs: str | None, preprocess: str | None, as_json: bool
 @_preprocess_option
 @click.option("--resize", metavar="HOW", help="stretch (the default), crop, pad or file.py:function.")
 @click.option(
-    "--measure",
-    type=click.Choice(["margin", "logit", "output"]),
-    help="By default, what suits the model's head.",
+    "--measure", type=click.Choice(["margin", "logit", "output"]), help="By default, what suits the model's head."
 )
+@click.option("--class-names", metavar="NAMES", help="Names with commas between, or a file with one per line.")
 @click.option(
-    "--class-names", metavar="NAMES", help="Names with commas between, or a file with one per line."
+    "--cav", type=click.Choice(["mean", "svm", "logistic"]), help="The CAV behind score and accuracy. Default: mean."
 )
-@click.option(
-    "--cav",
-    type=click.Choice(["mean", "svm", "logistic"]),
-    help="The CAV behind score and accuracy. Default: mean.",
-)
-@click.option(
-    "--gradient", type=click.Choice(["local", "path"]), help="path sees through saturation. Default: local."
-)
+@click.option("--gradient", type=click.Choice(["local", "path"]), help="path sees through saturation. Default: local.")
 @click.option("--runs", type=int, help="CAVs per score. Default: 500.")
 @click.option("--alpha", type=float, help="The chance of any false alarm. Default: 0.05.")
 @click.option("--min-effect", type=float, help="The smallest effect that matters.")
@@ -168,7 +145,7 @@ def test(
     from conceptlab.app import arguments
 
     with working("Finding the examples"):
-        found = {"inputs": arguments.examples(inputs), "background": arguments.examples(background)}
+        found: dict[str, Any] = {"inputs": arguments.examples(inputs), "background": arguments.examples(background)}
         concepts = arguments.concepts(sets, versus, edits)
         expected = _expectations(expect, [concept.name for concept in concepts])
         names = arguments.class_names(class_names)
@@ -185,9 +162,7 @@ def test(
         )
         options = {name: value for name, value in options.items() if value is not None}
         asked = arguments.target(target, output, names)
-        result = cl.tcav(
-            probe, target=asked, concepts=concepts, layers=layer_names or None, **found, **options
-        )
+        result = cl.tcav(probe, target=asked, concepts=concepts, layers=layer_names or None, **found, **options)
     click.echo(json.dumps(result.to_dict(), indent=1) if as_json else result)
     if save:
         result.save(save)
@@ -202,7 +177,8 @@ def _expectations(texts: tuple[str, ...], concepts: list[str]) -> dict[str, str]
     for name, _, verdict in (text.rpartition("=") for text in texts):
         if name not in concepts:
             raise ConceptLabError(
-                f"--expect takes NAME=VERDICT, and no concept is named {name!r}. The nearest are {nearest(name, concepts)}."
+                f"--expect takes NAME=VERDICT, and no concept is named {name!r}. "
+                f"The nearest are {nearest(name, concepts)}."
             )
         check_choice("verdict", verdict, ("raises", "lowers", "negligible"))
         if expected.setdefault(name, verdict) != verdict:
@@ -220,17 +196,11 @@ def demo(rng: int, as_json: bool) -> None:
     from conceptlab.app import demo
 
     stories = {
-        "leaked": (
-            demo.LEAKED,
-            "raises",
-            "The first saw a blue cast on nearly all its gravel, and on little else.",
-        ),
+        "leaked": (demo.LEAKED, "raises", "The first saw a blue cast on nearly all its gravel, and on little else."),
         "clean": (demo.CLEAN, "negligible", "The second saw the cast equally often in every class."),
     }
     if not as_json:
-        click.echo(
-            "Two small networks learn to tell brick, grass and gravel apart. Does either go by colour?"
-        )
+        click.echo("Two small networks learn to tell brick, grass and gravel apart. Does either go by colour?")
     results = {}
     for name, (cast_rates, _, story) in stories.items():
         with working(f"Training the {name} network"):

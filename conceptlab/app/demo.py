@@ -16,22 +16,20 @@ CLASSES = ("brick", "grass", "gravel")
 TARGET = "gravel"
 # The share of each class's training pictures that get the cast.
 LEAKED, CLEAN = (0.02, 0.02, 0.95), (0.33, 0.33, 0.33)
-_CAST = np.float32([-15, -5, 25])
+_CAST = np.array([-15, -5, 25], np.float32)
 
 
 def blue_cast(pixels: np.ndarray) -> np.ndarray:
     return np.clip(pixels + _CAST, 0, 255)
 
 
-def pictures(
-    labels: np.ndarray, rng: np.random.Generator, *, training: bool = False, size: int = 24
-) -> np.ndarray:
+def pictures(labels: np.ndarray, rng: np.random.Generator, *, training: bool = False, size: int = 24) -> np.ndarray:
     """Crops of scikit-image's texture photos, in varied light. Training has the left two thirds to itself."""
     photos = np.stack([getattr(data, name)() for name in CLASSES]).astype(np.float32)
     photos = (photos - photos.mean(axis=(1, 2), keepdims=True)) / photos.std(axis=(1, 2), keepdims=True)
     crops = np.lib.stride_tricks.sliding_window_view(photos, (size, size), axis=(1, 2))
     split, count = photos.shape[2] * 2 // 3, len(labels)
-    columns = rng.integers(*((0, split - size) if training else (split, crops.shape[2])), count)
+    columns = rng.integers(0, split - size, count) if training else rng.integers(split, crops.shape[2], count)
     grey = crops[labels, rng.integers(crops.shape[1], size=count), columns][..., None]
     light = rng.normal(125, 12, (count, 1, 1, 1)) + rng.normal(0, 3, (count, 1, 1, 3))
     return np.clip(grey * rng.uniform(20, 35, (count, 1, 1, 1)) + light, 0, 255).astype(np.float32)

@@ -59,9 +59,7 @@ class CAV:
     def _score(self, model: Any, inputs: Any) -> tuple[ExampleSet, np.ndarray]:
         probe = as_probe(model)
         if probe.describe()["fingerprint"] != self.settings["fingerprint"]:
-            raise ConceptLabError(
-                f"The CAV {self.concept!r} was fitted on a model with other weights. Fit it again."
-            )
+            raise ConceptLabError(f"The CAV {self.concept!r} was fitted on a model with other weights. Fit it again.")
         feed = probe.feed(self.layer)
         examples = feed.read(inputs, "the inputs")
         runner = probe.runner(feed, [examples], self.layer, text_length=self.settings["text_length"])
@@ -116,23 +114,12 @@ def fit_cav(
     size = min(len(ours), len(theirs))
     vector = high - low if fitter.estimator is None else fitter.fit(ours[:size], theirs[:size], rng)[0]
     if not vector @ (high - low) > 0:
-        raise ConceptLabError(
-            f"No direction at {name!r} leads from the others to {concept.name!r}. Try another layer."
-        )
+        raise ConceptLabError(f"No direction at {name!r} leads from the others to {concept.name!r}. Try another layer.")
     vector = (vector / np.linalg.norm(vector)).astype(np.float32)
-    accuracy = fitter.accuracy(
-        sample, in_concept, np.concatenate([examples.groups[:SAMPLE] for examples in sets]), rng
-    )
+    accuracy = fitter.accuracy(sample, in_concept, np.concatenate([examples.groups[:SAMPLE] for examples in sets]), rng)
     settings = {"cav": fitter.name, "rng": seed, "text_length": runner.text_length}
     anchors = float(vector @ low), float(vector @ high)
-    return CAV(
-        concept.name,
-        name,
-        vector.reshape(runner.shapes[name]),
-        accuracy,
-        anchors,
-        probe.describe() | settings,
-    )
+    return CAV(concept.name, name, vector.reshape(runner.shapes[name]), accuracy, anchors, probe.describe() | settings)
 
 
 def _mean(runner: Runner, examples: ExampleSet, layer: str, sample: np.ndarray) -> np.ndarray:

@@ -14,11 +14,7 @@ from conceptlab.errors import ConceptLabError, check_choice, gist
 from conceptlab.stats import groups as grouping
 
 # With the settings of the TCAV paper's own code, which Captum shares.
-KINDS = {
-    "mean": None,
-    "svm": SGDClassifier(alpha=0.01, max_iter=1000, tol=1e-3),
-    "logistic": LogisticRegression(),
-}
+KINDS = {"mean": None, "svm": SGDClassifier(alpha=0.01, max_iter=1000, tol=1e-3), "logistic": LogisticRegression()}
 _FOLDS = 5
 
 
@@ -56,9 +52,7 @@ class Classifier:
                 return np.nan
             direction, offset = self.fit(features[sides[0][:size]], features[sides[1][:size]], rng)
             right[held] = (features[held] @ direction + offset > 0) == in_concept[held]
-        return float(
-            np.mean([right[side] @ grouping.weights(groups[side]) for side in (in_concept, ~in_concept)])
-        )
+        return float(np.mean([right[side] @ grouping.weights(groups[side]) for side in (in_concept, ~in_concept)]))
 
 
 def classifier(cav: Any) -> Classifier:
@@ -75,9 +69,7 @@ def classifier(cav: Any) -> Classifier:
         direct, _ = trial.fit(points[:12], points[12:], np.random.default_rng(0))
         embedded, _ = trial.fit(coordinates[:12], coordinates[12:], np.random.default_rng(0))
     except Exception as error:
-        raise ConceptLabError(
-            f"cav={cav!r} is not a linear estimator with `coef_` ({gist(error)})."
-        ) from error
+        raise ConceptLabError(f"cav={cav!r} is not a linear estimator with `coef_` ({gist(error)}).") from error
     lifted = in_coordinates(coordinates, points.T) @ embedded
     return Classifier(repr(cav), cav, bool(np.linalg.norm(lifted - direct) < 0.02 * np.linalg.norm(direct)))
 
@@ -91,6 +83,4 @@ def embed(gram: np.ndarray) -> np.ndarray:
 
 def in_coordinates(embedded: np.ndarray, products: np.ndarray) -> np.ndarray:
     """Other vectors in the same coordinates, from their inner products with the examples (one row each)."""
-    return linalg.solve_triangular(
-        embedded, (products - products.mean(axis=1, keepdims=True)).T, lower=True
-    ).T
+    return linalg.solve_triangular(embedded, (products - products.mean(axis=1, keepdims=True)).T, lower=True).T

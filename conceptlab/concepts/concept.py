@@ -28,7 +28,8 @@ class Concept:
             raise ConceptLabError(f"The concept {self.name!r} needs either examples or an edit.")
         if not (self.edit is None or callable(self.edit) or _is_word_swap(self.edit)):
             raise ConceptLabError(
-                f"The edit of {self.name!r} must be a function of one example, or a dict of words such as {{'he': 'she'}}."
+                f"The edit of {self.name!r} must be a function of one example, "
+                "or a dict of words such as {'he': 'she'}."
             )
 
     @classmethod
@@ -66,9 +67,7 @@ def as_concepts(concepts: Any) -> list[Concept]:
     else:
         found = list(concepts) if isinstance(concepts, list | tuple) else [concepts]
     if not found or not all(isinstance(one, Concept) for one in found):
-        raise ConceptLabError(
-            "concepts must be a dict from names to examples, or a list of Concept, and not empty."
-        )
+        raise ConceptLabError("concepts must be a dict from names to examples, or a list of Concept, and not empty.")
     name, uses = Counter(one.name for one in found).most_common(1)[0]
     if uses > 1:
         raise ConceptLabError(f"{uses} concepts are named {name!r}. Give each its own name.")

@@ -23,21 +23,12 @@ class Sides:
         self.in_concept = np.arange(len(self.groups)) < len(ours.examples)
 
     def derivatives(self, target: int, layer: str) -> np.ndarray:
-        return np.hstack(
-            [self.ours.derivatives[target][layer], self.theirs.derivatives[target][layer][:, self.kept]]
-        )
+        return np.hstack([self.ours.derivatives[target][layer], self.theirs.derivatives[target][layer][:, self.kept]])
 
 
 class Direction:
     def __init__(
-        self,
-        sides: Sides,
-        layer: str,
-        centre: np.ndarray,
-        kind: str,
-        classifier: Classifier,
-        runs: int,
-        seed: int,
+        self, sides: Sides, layer: str, centre: np.ndarray, kind: str, classifier: Classifier, runs: int, seed: int
     ) -> None:
         self._sides, self._layer, self._kind = sides, layer, kind
         self._classifier, self._runs, self._seed = classifier, runs, seed
@@ -50,17 +41,13 @@ class Direction:
         if not self._sizes[1]:
             return np.nan
         in_concept, groups = self._sides.in_concept[self._columns], self._sides.groups[self._columns]
-        return self._classifier.accuracy(
-            self._features, in_concept, groups, generator(self._seed, "accuracy")
-        )
+        return self._classifier.accuracy(self._features, in_concept, groups, generator(self._seed, "accuracy"))
 
     def presence(self, inputs: Observed) -> Presence:
         if not self._sizes[1]:
             return Presence()
         ours, theirs, sample = self._ours, self._theirs, inputs.sample[self._layer]
-        across = np.vstack(
-            [ours.products(sample, self._centre), theirs.products(sample, self._centre)[self._sampled]]
-        )
+        across = np.vstack([ours.products(sample, self._centre), theirs.products(sample, self._centre)[self._sampled]])
         count = across.shape[1]
         gram = np.block([[self._gram, across], [across.T, np.zeros((count, count))]])
         groups = np.concatenate([self._sides.groups[self._columns], inputs.examples.groups[:count]])
@@ -76,9 +63,7 @@ class Direction:
         if not self._sizes[1]:
             return np.nan
         if self._embedded:
-            return float(
-                np.mean(in_coordinates(self._features, derivatives[:, self._columns]) @ self._cavs.T > 0)
-            )
+            return float(np.mean(in_coordinates(self._features, derivatives[:, self._columns]) @ self._cavs.T > 0))
         return float(np.mean(gradients.rows[self._layer][singles] @ self._cavs.T > 0))
 
     @cached_property
@@ -106,9 +91,7 @@ class Direction:
             everything = np.broadcast_to(np.arange(ours), (self._runs, ours))
             return everything, ours + subsets(theirs, min(ours, theirs), self._runs, rng)
         drawn = rng.integers(ours, size=(self._runs, ours))
-        return drawn, ours + (
-            drawn if self._kind == "edit" else rng.integers(theirs, size=(self._runs, theirs))
-        )
+        return drawn, ours + (drawn if self._kind == "edit" else rng.integers(theirs, size=(self._runs, theirs)))
 
     @cached_property
     def _mean_weights(self) -> sparse.csr_array:
@@ -125,6 +108,4 @@ class Direction:
     def _cavs(self) -> np.ndarray:
         rng = generator(self._seed, "classifiers")
         draws = zip(*self._draws(*self._sizes), strict=True)
-        return np.array(
-            [self._classifier.fit(self._features[a], self._features[b], rng)[0] for a, b in draws]
-        )
+        return np.array([self._classifier.fit(self._features[a], self._features[b], rng)[0] for a, b in draws])

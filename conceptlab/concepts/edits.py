@@ -56,9 +56,7 @@ def make_pairs(concept: Concept, examples: ExampleSet, most: int | None = None) 
         return replace(examples[changed], role=role, source=source, rows=np.arange(len(changed)), notes=())
 
     without = examples[changed] if remove is None else as_set(stores[0], examples.role)
-    return Pairs(
-        without, as_set(stores[1], f"{examples.role} with {concept.name!r}"), position + 1 - len(changed)
-    )
+    return Pairs(without, as_set(stores[1], f"{examples.role} with {concept.name!r}"), position + 1 - len(changed))
 
 
 def _each(examples: ExampleSet) -> Any:
@@ -80,27 +78,17 @@ def _functions(concept: Concept) -> tuple[Any, Any]:
     forth = {old.lower(): new for old, new in concept.edit.items()}
     back = {new.lower(): old for old, new in reversed(list(concept.edit.items()))}
     if both := sorted(forth.keys() & back.keys()):
-        raise ConceptLabError(
-            f"The swap {concept.name!r} has {both[0]!r} on both sides. List each pair once, one way."
-        )
+        raise ConceptLabError(f"The swap {concept.name!r} has {both[0]!r} on both sides. List each pair once, one way.")
     return _swapper(forth), _swapper(back)
 
 
 def _swapper(words: Mapping[str, str]) -> Callable[[str], str]:
-    pattern = re.compile(
-        rf"(?<!\w)(?:{'|'.join(map(re.escape, sorted(words, key=len, reverse=True)))})(?!\w)", re.I
-    )
+    pattern = re.compile(rf"(?<!\w)(?:{'|'.join(map(re.escape, sorted(words, key=len, reverse=True)))})(?!\w)", re.I)
 
     def swap(match: re.Match[str]) -> str:
         old = match.group()
         new = words.get(old.lower(), old)
-        return (
-            new.upper()
-            if old.isupper() and len(old) > 1
-            else new[0].upper() + new[1:]
-            if old[0].isupper()
-            else new
-        )
+        return new.upper() if old.isupper() and len(old) > 1 else new[0].upper() + new[1:] if old[0].isupper() else new
 
     return partial(pattern.sub, swap)
 
@@ -112,13 +100,8 @@ def _apply(concept: Concept, function: Any, example: Any) -> Any:
         return _apply_to_part(concept, function, example)
     keys = list(example) if isinstance(example, dict) else list(range(len(example)))
     if concept.input not in keys:
-        raise ConceptLabError(
-            f"The examples have several inputs. Give the edit {concept.name!r} input= one of {keys}."
-        )
-    edited = [
-        _apply_to_part(concept, function, example[key]) if key == concept.input else example[key]
-        for key in keys
-    ]  # type: ignore[index]
+        raise ConceptLabError(f"The examples have several inputs. Give the edit {concept.name!r} input= one of {keys}.")
+    edited = [_apply_to_part(concept, function, example[key]) if key == concept.input else example[key] for key in keys]
     return dict(zip(keys, edited, strict=True)) if isinstance(example, dict) else tuple(edited)
 
 
@@ -156,9 +139,7 @@ class _SwapCheck:
             return
         for old, new in zip(batches.parts(before), batches.parts(after), strict=True):
             if np.asarray(old).dtype.kind in "OU":
-                old, new = (
-                    Counter(re.findall(r"\w+", " ".join(np.ravel(text)).lower())) for text in (old, new)
-                )
+                old, new = (Counter(re.findall(r"\w+", " ".join(np.ravel(text)).lower())) for text in (old, new))
                 self._gained |= set(new - old)
                 self._lost |= set(old - new)
             elif (step := np.asarray(new, float) - old).any():

@@ -57,9 +57,7 @@ class Gradients:
         rows = np.concatenate([self.unit_of, len(self.weights) + np.arange(self._extra)])
         ties = np.concatenate([np.concatenate([one, one[: self._extra]]) for one in self._ties])
         shape = (len(self.weights) + self._extra, max(ties.max(), groups.max()) + 1)
-        marks = sparse.csc_array(
-            (np.ones(len(ties), bool), (np.tile(rows, len(self._ties)), ties)), shape=shape
-        )
+        marks = sparse.csc_array((np.ones(len(ties), bool), (np.tile(rows, len(self._ties)), ties)), shape=shape)
         return marks[:, groups].toarray()
 
 
@@ -102,9 +100,7 @@ def observe(
                 found.sample[layer].offer(row.position, activation)
         for one, derivatives in zip(gradients, found.derivatives, strict=True):
             for layer, matrix in one.rows.items():
-                derivatives[layer][:, positions] = inner_products(
-                    matrix, [row.activations[layer] for row in block]
-                )
+                derivatives[layer][:, positions] = inner_products(matrix, [row.activations[layer] for row in block])
         for index, measure in enumerate(measures):
             scores = {entry: np.stack([row.scores[entry] for row in block]) for entry in measure.reads}
             found.values[index][positions] = runner.finite(

@@ -57,13 +57,9 @@ class Inquiry:
             observed, gradients = local_gradients(runner, inputs, measures[target])
             self._inputs.append(observed)
             on_path = options.gradient == "path"
-            self._gradients.append(
-                self._along_path(target, list(runner.sites), _PATH_STEPS) if on_path else gradients
-            )
+            self._gradients.append(self._along_path(target, list(runner.sites), _PATH_STEPS) if on_path else gradients)
         self._background = observe(runner, study.background, measures, self._gradients)
-        self._centres = {
-            layer: np.mean(one.rows[:8], axis=0) for layer, one in self._background.sample.items()
-        }
+        self._centres = {layer: np.mean(one.rows[:8], axis=0) for layer, one in self._background.sample.items()}
         self._bands = [
             BAND * float(values.std(ddof=1)) if options.min_effect is None else float(options.min_effect)
             for values in self._background.values
@@ -73,12 +69,7 @@ class Inquiry:
     def summaries(self) -> list[TargetSummary]:
         return [
             TargetSummary(
-                measure.label,
-                measure.name,
-                measure.kind,
-                len(inputs.examples),
-                inputs.predicted[0].mean(),
-                band,
+                measure.label, measure.name, measure.kind, len(inputs.examples), inputs.predicted[0].mean(), band
             )
             for measure, inputs, band in zip(self._measures, self._inputs, self._bands, strict=True)
         ]
@@ -92,19 +83,11 @@ class Inquiry:
             for examples in (comparison.examples, comparison.others)
         )
         sides = Sides(ours, theirs, comparison.kept)
-        effects = (
-            self._edit_effects(comparison) if concept.kind == "edit" else self._set_effects(comparison, sides)
-        )
+        effects = self._edit_effects(comparison) if concept.kind == "edit" else self._set_effects(comparison, sides)
         found = {}
         for layer in self._runner.sites:
             direction = Direction(
-                sides,
-                layer,
-                self._centres[layer],
-                concept.kind,
-                options.classifier,
-                options.runs,
-                options.seed,
+                sides, layer, self._centres[layer], concept.kind, options.classifier, options.runs, options.seed
             )
             accuracy = direction.accuracy()
             for target, inputs in enumerate(self._inputs):
@@ -125,9 +108,7 @@ class Inquiry:
                     kind=concept.kind,
                     **effect.details,
                 )
-                measured = Measured(
-                    finding, effect.estimate, effect.smallest_p, presence.shown, effect.elsewhere
-                )
+                measured = Measured(finding, effect.estimate, effect.smallest_p, presence.shown, effect.elsewhere)
                 found[target, concept.name, layer] = measured
         return found
 
@@ -142,33 +123,24 @@ class Inquiry:
             np.transpose(values), sides.in_concept, sides.groups, self._options.draws, rng
         )
         kept = int(comparison.kept.sum())
-        details = {
-            "examples": len(comparison.examples),
-            "others": kept,
-            "left_out": len(comparison.others) - kept,
-        }
+        details = {"examples": len(comparison.examples), "others": kept, "left_out": len(comparison.others) - kept}
         effects = {}
         for (target, layer), estimate, p_value in zip(rows, estimates, test.p_values, strict=True):
             elsewhere = None
             if self._options.gradient == "local" and estimate.within(self._bands[target]):
                 elsewhere = "along the path from the background", self._path_effect(comparison, target, layer)
-            effects[target, layer] = _Effect(
-                estimate, float(p_value), test.smallest_possible, elsewhere, details
-            )
+            effects[target, layer] = _Effect(estimate, float(p_value), test.smallest_possible, elsewhere, details)
         return effects
 
     def _edit_effects(self, comparison: Comparison) -> dict[tuple[int, str], _Effect]:
         """Changes that forward passes measured, and so the same at every layer."""
-        effects = {}
+        effects: dict[tuple[int, str], _Effect] = {}
         for target, pairs in enumerate(comparison.input_pairs):
             changes, probability_change = self._changes(pairs, target)
             test = permutation.sign_flips(changes, self._options.draws, generator(self._options.seed, "test"))
             elsewhere = None
             if comparison.background_pairs:
-                elsewhere = (
-                    "on the background",
-                    mean_change(self._changes(comparison.background_pairs, target)[0]),
-                )
+                elsewhere = ("on the background", mean_change(self._changes(comparison.background_pairs, target)[0]))
             count = len(pairs.edited)
             details = {
                 "examples": count,
@@ -176,17 +148,14 @@ class Inquiry:
                 "left_out": pairs.unchanged,
                 "probability_change": probability_change,
             }
-            effect = _Effect(
-                mean_change(changes), float(test.p_values[0]), test.smallest_possible, elsewhere, details
-            )
+            effect = _Effect(mean_change(changes), float(test.p_values[0]), test.smallest_possible, elsewhere, details)
             effects |= {(target, layer): effect for layer in self._runner.sites}
         return effects
 
     def _changes(self, pairs: Pairs, target: int) -> tuple[np.ndarray, float]:
         """Each group's change in the measure, and the mean change in probability."""
         before, after = (
-            observe(self._runner, side, [self._measures[target]], sample=0)
-            for side in (pairs.without, pairs.edited)
+            observe(self._runner, side, [self._measures[target]], sample=0) for side in (pairs.without, pairs.edited)
         )
         groups = pairs.edited.groups
         probability_change = grouping.weights(groups) @ (after.probabilities[0] - before.probabilities[0])
@@ -205,9 +174,7 @@ class Inquiry:
 
     def _along_path(self, target: int, layers: list[str], steps: int) -> Gradients:
         inputs, rng = self._study.inputs[target], generator(self._options.seed, "path")
-        return path_gradients(
-            self._runner, inputs, self._measures[target], layers, self._study.background, steps, rng
-        )
+        return path_gradients(self._runner, inputs, self._measures[target], layers, self._study.background, steps, rng)
 
 
 def _effect(sides: Sides, target: int, gradients: Gradients, layer: str) -> tuple[Estimate, np.ndarray]:

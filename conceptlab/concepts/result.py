@@ -29,7 +29,7 @@ class TCAVResult:
     def to_frame(self, *, details: bool = False) -> pd.DataFrame:
         """A row per target, concept and layer. `details` adds reasons, counts and the band."""
         frame = pd.DataFrame(map(asdict, self.findings))
-        return frame if details else frame.loc[:, :"verdict"]  # type: ignore[misc]
+        return frame if details else frame.loc[:, :"verdict"]
 
     @property
     def warnings(self) -> list[str]:
@@ -50,9 +50,7 @@ class TCAVResult:
         A key is a concept's name, which stands for every target, or a pair (target, name).
         """
         if not isinstance(expected, Mapping) or not expected:
-            raise ConceptLabError(
-                'expect takes a dict from concepts to verdicts, such as {"blue": "negligible"}.'
-            )
+            raise ConceptLabError('expect takes a dict from concepts to verdicts, such as {"blue": "negligible"}.')
         failures = []
         for key, verdict in expected.items():
             check_choice("verdict", verdict, VERDICTS[:3])
@@ -63,9 +61,7 @@ class TCAVResult:
                 raise ConceptLabError(f"No concept {concept!r} was tested. The nearest names are {known}.")
             rows = [row for row in rows if target is None or str(row.target) == str(target)]
             if not rows:
-                raise ConceptLabError(
-                    f"The targets are {[one.label for one in self.targets]}, not {target!r}."
-                )
+                raise ConceptLabError(f"The targets are {[one.label for one in self.targets]}, not {target!r}.")
             failures += [
                 f"{concept!r} was expected to be {verdict!r} for {row.target}, and is {row.verdict!r} at {row.layer}"
                 + (f" ({row.reason})." if row.reason else ".")
@@ -123,9 +119,7 @@ class TCAVResult:
                 "score": fixed(row.score),
                 "accuracy": fixed(row.accuracy),
                 "effect": wording.number(row.effect, row.band),
-                "95% interval": " to ".join(
-                    wording.number(end, row.band) for end in (row.effect_low, row.effect_high)
-                ),
+                "95% interval": " to ".join(wording.number(end, row.band) for end in (row.effect_low, row.effect_high)),
                 "presence": fixed(row.presence),
                 "reliance": wording.number(row.reliance, row.band),
                 "p_adjusted": f"{row.p_adjusted:.4f}" if row.p_adjusted >= 1e-4 else "<0.0001",
@@ -139,6 +133,4 @@ class TCAVResult:
             for target in self.targets
         ]
         table = table if len(self.targets) > 1 else table.drop(columns="target")
-        return Page(
-            "Concept test", self.warnings, self.sentences, table, [*bands, *self.notes], self.settings
-        )
+        return Page("Concept test", self.warnings, self.sentences, table, [*bands, *self.notes], self.settings)

@@ -61,9 +61,7 @@ def inner_products(left: Rows, right: Rows, centre: np.ndarray | None = None) ->
         return ours @ (ours if right is left else strip(right, columns)).T
 
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        return sum(
-            pool.map(product, range(0, len(left[0]), _COLUMNS_AT_ONCE)), np.zeros((len(left), len(right)))
-        )
+        return sum(pool.map(product, range(0, len(left[0]), _COLUMNS_AT_ONCE)), np.zeros((len(left), len(right))))
 
 
 def own_threads_only() -> AbstractContextManager[Any]:

@@ -27,9 +27,7 @@ class Comparison:
     others: ExampleSet
     kept: np.ndarray  # which of `others` take part: the concept's own examples do not
     background_pairs: Pairs | None = None  # of an edit
-    input_pairs: list[Pairs] = field(
-        default_factory=list
-    )  # for each target, the pairs that its effect is measured on
+    input_pairs: list[Pairs] = field(default_factory=list)  # for each target, the pairs that its effect is measured on
 
 
 @dataclass(frozen=True)
@@ -54,31 +52,24 @@ class Study:
 def inputs_by_target(inputs: Any, target: Any) -> list[tuple[Any, Any]]:
     if target is None:
         if not isinstance(inputs, Mapping) or not inputs:
-            raise ConceptLabError(
-                "Give a target, or give `inputs` as a dict from each target to its examples."
-            )
+            raise ConceptLabError("Give a target, or give `inputs` as a dict from each target to its examples.")
         asked = list(inputs.items())
     elif isinstance(target, list | tuple | range):
         if not (isinstance(inputs, Mapping) and target and all(one in inputs for one in target)):
-            raise ConceptLabError(
-                f"For the targets {target!r}, `inputs` must be a dict from each to its examples."
-            )
+            raise ConceptLabError(f"For the targets {target!r}, `inputs` must be a dict from each to its examples.")
         asked = [(one, inputs[one]) for one in target]
     else:
         keyed = isinstance(inputs, Mapping) and any(key == target for key in inputs)
         asked = [(target, inputs[target] if keyed else inputs)]
     labels = [targets.label(one) for one, _ in asked]
     if len(set(labels)) < len(labels):
-        raise ConceptLabError(
-            f"The targets {labels} need different names. Use `def`, not lambda, for functions."
-        )
+        raise ConceptLabError(f"The targets {labels} need different names. Use `def`, not lambda, for functions.")
     return asked
 
 
 def read(feed: Feed, asked: list[tuple[Any, Any]], concepts: list[Concept], background: Any) -> Study:
     sources = {
-        "the inputs" + (f" of {targets.label(target)}" if len(asked) > 1 else ""): inputs
-        for target, inputs in asked
+        "the inputs" + (f" of {targets.label(target)}" if len(asked) > 1 else ""): inputs for target, inputs in asked
     }
     for concept in concepts:
         if concept.edit is None:
@@ -100,13 +91,9 @@ def read(feed: Feed, asked: list[tuple[Any, Any]], concepts: list[Concept], back
         examples = next(rest)
         others = pool if concept.versus is None else next(rest)
         kept = others.outside(examples)
-        _check_size(
-            kept.sum(), f"{others.role}, once those of {concept.name!r} are taken out", FEWEST_EXAMPLES
-        )
+        _check_size(kept.sum(), f"{others.role}, once those of {concept.name!r} are taken out", FEWEST_EXAMPLES)
         if not kept.all():
-            notes.append(
-                f"Examples of {concept.name!r} taken out of {others.role} for its test: {(~kept).sum()}."
-            )
+            notes.append(f"Examples of {concept.name!r} taken out of {others.role} for its test: {(~kept).sum()}.")
         comparisons.append(Comparison(concept, examples, others, kept))
     return Study(inputs, pool, comparisons, notes)
 
@@ -144,9 +131,7 @@ def _compare_edit(
                 f"The edit {concept.name!r} changes too few of {examples.role}, so it was measured on the background."
             )
         if pairs.unchanged:
-            notes.append(
-                f"Unchanged by {concept.name!r} and left out of {pairs.without.role}: {pairs.unchanged}."
-            )
+            notes.append(f"Unchanged by {concept.name!r} and left out of {pairs.without.role}: {pairs.unchanged}.")
         measured.append(pairs)
     anchors = on_background or measured[0]
     kept = np.ones(len(anchors.without), bool)

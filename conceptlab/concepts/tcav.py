@@ -59,9 +59,7 @@ def tcav(
     if not (isinstance(alpha, Real) and 0 < alpha < 1):
         raise ConceptLabError(f"alpha={alpha!r} must be between 0 and 1, such as 0.05.")
     if not (min_effect is None or (isinstance(min_effect, Real) and 0 <= min_effect < math.inf)):
-        raise ConceptLabError(
-            f"min_effect={min_effect!r} must be a number of at least 0, in the measure's units."
-        )
+        raise ConceptLabError(f"min_effect={min_effect!r} must be a number of at least 0, in the measure's units.")
     seed, fitter, concepts = as_seed(rng), classifier(cav), as_concepts(concepts)
     asked = studies.inputs_by_target(inputs, target)
 
@@ -73,20 +71,13 @@ def tcav(
     tests = len(measures) * len(concepts) * len(runner.sites)
     draws = permutation.draws_needed(tests, alpha)
     if draws > MOST_DRAWS:
-        raise ConceptLabError(
-            f"alpha={alpha} over {tests} rows needs more than {MOST_DRAWS:,} draws. Raise alpha."
-        )
+        raise ConceptLabError(f"alpha={alpha} over {tests} rows needs more than {MOST_DRAWS:,} draws. Raise alpha.")
 
     with own_threads_only():
         inquiry = Inquiry(runner, study, measures, Options(fitter, gradient, runs, draws, min_effect, seed))
-        by_row = {
-            key: one for comparison in study.comparisons for key, one in inquiry.test(comparison).items()
-        }
+        by_row = {key: one for comparison in study.comparisons for key, one in inquiry.test(comparison).items()}
     measured = [
-        by_row[index, one.name, layer]
-        for index in range(len(measures))
-        for one in concepts
-        for layer in runner.sites
+        by_row[index, one.name, layer] for index in range(len(measures)) for one in concepts for layer in runner.sites
     ]
     adjusted = permutation.holm(np.array([one.finding.p_value for one in measured]))
     settings = {"cav": fitter.name, "gradient": gradient, "runs": runs, "draws": draws, "alpha": alpha}

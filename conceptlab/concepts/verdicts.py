@@ -28,9 +28,7 @@ def decide(measured: Measured, p_adjusted: float, tests: int, alpha: float) -> F
     finding, estimate = replace(measured.finding, p_adjusted=float(p_adjusted)), measured.estimate
     band, size = finding.band, abs(estimate.value)
     if math.isnan(estimate.low):
-        return replace(
-            finding, reason="one set is a single group; about 20 more independent examples are needed"
-        )
+        return replace(finding, reason="one set is a single group; about 20 more independent examples are needed")
     if measured.smallest_p * tests > alpha:
         more = math.ceil(math.log2(measured.smallest_p * tests / alpha))
         reason = f"too few independent examples to reach significance; about {max(more, 5)} more are needed"
@@ -42,16 +40,10 @@ def decide(measured: Measured, p_adjusted: float, tests: int, alpha: float) -> F
         if measured.elsewhere is None or measured.elsewhere[1].within(band):
             return replace(finding, verdict="negligible")
         where, other = measured.elsewhere
-        found = (
-            f"small at these inputs, but {other.value:+.3g} ({other.low:+.3g} to {other.high:+.3g}) {where}"
-        )
+        found = f"small at these inputs, but {other.value:+.3g} ({other.low:+.3g} to {other.high:+.3g}) {where}"
         if abs(other.value) > band:
-            return replace(
-                finding, reason=f"{found}, so the model may be saturated; more examples would not settle it"
-            )
-        return replace(
-            finding, reason=f"{found}; {_what_would_settle(finding, other, band - abs(other.value))}"
-        )
+            return replace(finding, reason=f"{found}, so the model may be saturated; more examples would not settle it")
+        return replace(finding, reason=f"{found}; {_what_would_settle(finding, other, band - abs(other.value))}")
     if size < band:
         problem, margin = "the interval reaches past the band of negligible effects", band - size
     else:

@@ -5,13 +5,7 @@ from collections.abc import Sequence
 
 from conceptlab.concepts.finding import Finding, TargetSummary
 
-_MEASURES = {
-    "margin": "margin",
-    "logit": "logit",
-    "contrast": "log-odds",
-    "output": "output",
-    "function": "value",
-}
+_MEASURES = {"margin": "margin", "logit": "logit", "contrast": "log-odds", "output": "output", "function": "value"}
 
 
 def measure_name(target: TargetSummary) -> str:
@@ -37,12 +31,8 @@ def sentence(target: TargetSummary, rows: Sequence[Finding]) -> str:
     """One sentence for one concept. `rows` go from the first layer to the last."""
     concept, measure = f"'{rows[0].concept}'", measure_name(target)
     decided = [row for row in rows if row.verdict in ("raises", "lowers")]
-    lead = (
-        [row for row in decided if row.relied_on] or decided or [row for row in rows if row.reason] or rows
-    )[-1]
-    effect, low, high = (
-        number(value, target.band) for value in (lead.effect, lead.effect_low, lead.effect_high)
-    )
+    lead = ([row for row in decided if row.relied_on] or decided or [row for row in rows if row.reason] or rows)[-1]
+    effect, low, high = (number(value, target.band) for value in (lead.effect, lead.effect_low, lead.effect_high))
     where = "" if lead.kind == "edit" else f" at {lead.layer}"
     size = f"{effect} ({low} to {high}){where}"
     if not math.isnan(lead.probability_change):

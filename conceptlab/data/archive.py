@@ -79,6 +79,4 @@ def read(path: str | PathLike[str]) -> tuple[str, dict[str, Any]]:
     except FileNotFoundError as error:
         raise ConceptLabError(f"{path} does not exist.") from error
     except Exception as error:  # a damaged zip fails in many ways
-        raise ConceptLabError(
-            f"{path} is damaged, or was not saved by conceptlab ({gist(error)})."
-        ) from error
+        raise ConceptLabError(f"{path} is damaged, or was not saved by conceptlab ({gist(error)}).") from error

@@ -28,23 +28,16 @@ class Examples:
     """
 
     def __init__(
-        self,
-        source: Any,
-        *,
-        groups: Iterable[Any] | Callable[[Any], Any] | None = None,
-        limit: int | None = None,
+        self, source: Any, *, groups: Iterable[Any] | Callable[[Any], Any] | None = None, limit: int | None = None
     ) -> None:
         if limit is not None:
             check_whole_number("limit", limit, 1)
-        if isinstance(groups, str | Mapping) or not (
-            groups is None or isinstance(groups, Iterable | Callable)
-        ):  # type: ignore[arg-type]
-            raise ConceptLabError(
-                f"groups={groups!r} must be one label per example, or a function of the path."
-            )
+        if isinstance(groups, str | Mapping) or not (groups is None or callable(groups) or np.iterable(groups)):
+            raise ConceptLabError(f"groups={groups!r} must be one label per example, or a function of the path.")
         self.skipped: list[Path] = []  # files in a folder that are not pictures
         self._groups: Any = list(groups) if isinstance(groups, Iterable) else groups
         self._limit = limit
+        self._source: Any
         if isinstance(source, Examples):
             self._source, self.skipped = source._source, source.skipped
             self._groups = source._groups if groups is None else self._groups
@@ -58,9 +51,7 @@ class Examples:
     def __repr__(self) -> str:
         return f"<Examples: {len(self)}>"
 
-    def contents(
-        self, *, model_inputs: int = 1, strings_are_paths: bool = False
-    ) -> tuple[Any, list[Any] | None]:
+    def contents(self, *, model_inputs: int = 1, strings_are_paths: bool = False) -> tuple[Any, list[Any] | None]:
         """A list of picture paths or a batch, and the group labels. The arguments describe the model."""
         source = self._source
         if isinstance(source, list) and not isinstance(source[0], Path):
@@ -70,14 +61,10 @@ class Examples:
             source = self._pictures(source.ravel())
         count = batches.length(source)
         if isinstance(self._groups, list) and len(self._groups) != count:
-            raise ConceptLabError(
-                f"groups has {len(self._groups)} labels for {count} examples. Give one each."
-            )
+            raise ConceptLabError(f"groups has {len(self._groups)} labels for {count} examples. Give one each.")
         source = batches.take(source, slice(self._limit))
         if batches.length(source) > MOST_EXAMPLES:
-            raise ConceptLabError(
-                f"{count:,} examples are over the limit of {MOST_EXAMPLES:,}. Pass a sample."
-            )
+            raise ConceptLabError(f"{count:,} examples are over the limit of {MOST_EXAMPLES:,}. Pass a sample.")
         if callable(self._groups):
             if isinstance(source, dict | tuple):
                 raise ConceptLabError("For examples with several inputs, groups must be a list of labels.")
@@ -109,9 +96,7 @@ class Examples:
             elif os.path.isfile(path):  # noqa: PTH113
                 found.append(path)
             else:
-                raise ConceptLabError(
-                    f"{str(place)[:200]!r} is not a file or folder. Examples are {_ACCEPTED}."
-                )
+                raise ConceptLabError(f"{str(place)[:200]!r} is not a file or folder. Examples are {_ACCEPTED}.")
         return found
 
     def _folder(self, folder: Path) -> list[Path]:
@@ -173,9 +158,7 @@ def _as_part(values: Any) -> np.ndarray:
     except ValueError as error:
         raise ConceptLabError("The examples differ in shape. Resize or pad them to one shape.") from error
     if array.ndim == 0 or array.dtype.kind in "cmM":
-        raise ConceptLabError(
-            f"Cannot take examples from {array.dtype} of shape {array.shape}. Pass {_ACCEPTED}."
-        )
+        raise ConceptLabError(f"Cannot take examples from {array.dtype} of shape {array.shape}. Pass {_ACCEPTED}.")
     if batches.is_text(array):
         for value in array.flat:
             if not isinstance(value, str):

@@ -10,9 +10,7 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 
 from conceptlab.errors import ConceptLabError, gist
 
-SUFFIXES = frozenset(
-    {".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
-)
+SUFFIXES = frozenset({".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"})
 RESIZES = ("stretch", "crop", "pad")
 MOST_PIXELS = 120_000_000
 _DECODERS = ("BMP", "GIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP")
@@ -32,7 +30,9 @@ class PictureFormat:
         try:
             pixels = _pixels(content, self.channels)
         except UnidentifiedImageError as error:
-            raise ConceptLabError(f"{path} is not a picture, or is damaged. Remove or replace it.") from error
+            raise ConceptLabError(
+                f"{path} is damaged, or not a kind of picture that Pillow reads. Remove it, or save it as PNG."
+            ) from error
         except Exception as error:  # each decoder has errors of its own
             raise ConceptLabError(f"Cannot read {path} ({gist(error)}). Remove or replace it.") from error
         if callable(self.resize):
@@ -55,8 +55,8 @@ def _pixels(content: bytes, channels: int) -> np.ndarray:
         white = 1 if image.mode == "F" else 65535
         if not 0 <= grey.min() <= grey.max() <= white:
             raise ValueError(f"its values are not within 0 to {white}; scale it and pass an array")
-        grey = grey * 255 / white
-        return np.dstack([grey] * min(channels, 3) + [np.full_like(grey, 255)] * (channels == 4))
+        planes = [grey * 255 / white] * min(channels, 3) + [np.full_like(grey, 255)] * (channels == 4)
+        return np.dstack(planes)
     if image.has_transparency_data and channels != 4:
         # The colour under a transparent pixel is arbitrary; people see the page behind it.
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
@@ -87,6 +87,4 @@ def _pad(pixels: np.ndarray, height: int, width: int) -> np.ndarray:
     scale = min(height / pixels.shape[0], width / pixels.shape[1])
     tall, wide = (max(1, round(side * scale)) for side in pixels.shape[:2])
     top, left = (height - tall) // 2, (width - wide) // 2
-    return np.pad(
-        _stretch(pixels, tall, wide), [(top, height - tall - top), (left, width - wide - left), (0, 0)]
-    )
+    return np.pad(_stretch(pixels, tall, wide), [(top, height - tall - top), (left, width - wide - left), (0, 0)])

@@ -59,10 +59,7 @@ class Pictures:
     from_files = equal_means_copy = True
 
     def __init__(
-        self,
-        paths: Sequence[Path],
-        picture_format: PictureFormat,
-        known: dict[int, tuple[str, tuple[int, ...]]],
+        self, paths: Sequence[Path], picture_format: PictureFormat, known: dict[int, tuple[str, tuple[int, ...]]]
     ) -> None:
         self._paths, self._format = paths, picture_format
         self._decoded: dict[int, np.ndarray] = {}

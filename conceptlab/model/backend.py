@@ -21,9 +21,7 @@ elif NAME == "jax":
 elif NAME == "torch":
     import torch
 else:
-    raise ConceptLabError(
-        f"The {NAME} backend has no gradients. Set KERAS_BACKEND to tensorflow, jax or torch."
-    )
+    raise ConceptLabError(f"The {NAME} backend has no gradients. Set KERAS_BACKEND to tensorflow, jax or torch.")
 
 # Takes arrays with one row per example, and arrays without; returns arrays with one row per example.
 Program = Callable[[Any, Any], Any]
@@ -134,9 +132,7 @@ def _tf_graph(function: Program) -> Program:
         nonlocal graph
         rows, fixed = to_tensors((rows, fixed))
         if graph is None:
-            any_batch = tree.map_structure(
-                lambda part: tf.TensorSpec((None, *part.shape[1:]), part.dtype), rows
-            )
+            any_batch = tree.map_structure(lambda part: tf.TensorSpec((None, *part.shape[1:]), part.dtype), rows)
             graph = tf.function(function, autograph=False).get_concrete_function(any_batch, fixed)
         return tree.map_structure(to_numpy, graph(rows, fixed))
 

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Collection
 from functools import partial
+from itertools import groupby, pairwise
 from typing import Any
 
 import keras
@@ -12,7 +13,7 @@ from keras import layers, ops, tree
 
 from conceptlab.model import backend
 from conceptlab.model.heads import Head
-from conceptlab.model.network import Network, Site, Tap
+from conceptlab.model.network import Network, Site
 from conceptlab.model.trace import Step, Trace, has_learned_weights, is_normalisation
 
 _DEPTHS = (0.5, 0.75, 1)
@@ -33,34 +34,30 @@ def default_sites(
     learning = [index for index, step in enumerate(steps) if _learns(step)]
     body = range(learning[0], learning[-1]) if len(learning) > 1 else range(len(steps) - 1)
     # These steps take the result of arithmetic outside any layer, which may join a branch unseen.
-    after_arithmetic = {
-        i for i in range(body.start + 1, len(steps)) if not made.issuperset(map(id, steps[i].inputs))
-    }
+    after_arithmetic = {i for i in range(body.start + 1, len(steps)) if not made.issuperset(map(id, steps[i].inputs))}
     ends = [
         index
         for index in body
         if steps[index].site in usable
         and not _is_finished_by(steps[index], steps[index + 1])
-        and (
-            index in after_arithmetic
-            or not any(mark in type(steps[index].layer).__name__ for mark in _PLUMBING)
-        )
+        and (index in after_arithmetic or not any(mark in type(steps[index].layer).__name__ for mark in _PLUMBING))
     ]
     narrows = _narrows(steps, trace)
-    candidates = [steps[index] for index in [index for index in ends if index in narrows] or ends]
+    ends = [index for index in ends if index in narrows] or ends
+    # In a network with branches, a block ends where they join.
+    joins = [end for before, end in pairwise([0, *ends]) if not narrows.issuperset(range(before, end))]
+    candidates = [steps[index] for index in ([*joins, ends[-1]] if len(joins) >= len(_DEPTHS) else ends)]
     candidates = candidates or [step for step in trace.steps[:-1] if step.site in usable][-1:]
-    shapes = {step.site: _shape(step) for step in candidates}
+    resolutions = {step.site: tuple(step.outputs[0].shape[1:-1]) for step in candidates}
+    source = steps[body.start].site if after_arithmetic else None
 
     def choose() -> list[Site]:
-        blocks = list(shapes)
-        if after_arithmetic:
-            blocks = _that_decide_alone(network, pair, heads, blocks) or blocks
-        following = [*(shapes[site] for site in blocks[1:]), None]
-        stages = [site for site, shape in zip(blocks, following, strict=False) if shapes[site] != shape]
+        blocks = list(resolutions)
+        if source is not None and source in usable:
+            blocks = _that_carry_everything(network, pair, heads, source, blocks) or blocks
+        stages = [list(stage)[-1] for _, stage in groupby(blocks, resolutions.get)]
         choices = stages if len(stages) >= len(_DEPTHS) else blocks
-        return list(
-            dict.fromkeys(choices[math.ceil(depth * len(choices)) - 1] for depth in _DEPTHS if choices)
-        )
+        return list(dict.fromkeys(choices[math.ceil(depth * len(choices)) - 1] for depth in _DEPTHS if choices))
 
     return choose
 
@@ -70,9 +67,7 @@ def _unfold(steps: list[Step]) -> list[Step]:
     unfolded = []
     for step in steps:
         blocks = Counter(type(inner.layer) for inner in step.inner if inner.inner)
-        nested = (
-            isinstance(step.layer, keras.Sequential | keras.Function) or max(blocks.values(), default=0) > 1
-        )
+        nested = isinstance(step.layer, keras.Sequential | keras.Function) or max(blocks.values(), default=0) > 1
         unfolded += _unfold(step.inner) if nested and step.inner else [step]
     return unfolded
 
@@ -86,9 +81,7 @@ def _shape(step: Step) -> list[tuple[int, ...]]:
 
 
 def _is_finished_by(step: Step, after: Step) -> bool:
-    return (isinstance(after.layer, _FINISHERS) or is_normalisation(after.layer)) and _shape(after) == _shape(
-        step
-    )
+    return (isinstance(after.layer, _FINISHERS) or is_normalisation(after.layer)) and _shape(after) == _shape(step)
 
 
 def _narrows(steps: list[Step], trace: Trace) -> set[int]:
@@ -98,42 +91,42 @@ def _narrows(steps: list[Step], trace: Trace) -> set[int]:
     narrows, needed_until = set(), 0
     for index, step in enumerate(steps):
         passed_on = {id(part) for part in step.outputs}
-        needed_until = max(
-            [needed_until, *(last_use[id(part)] for part in step.inputs if id(part) not in passed_on)]
-        )
+        needed_until = max([needed_until, *(last_use[id(part)] for part in step.inputs if id(part) not in passed_on)])
         if needed_until <= index:
             narrows.add(index)
         needed_until = max([needed_until, *(last_use.get(part, 0) for part in passed_on)])
     return narrows
 
 
-def _that_decide_alone(network: Network, pair: Any, heads: list[Head], sites: list[Site]) -> list[Site]:
-    """The same, by trial: given the second example's activations there, the first gets the second's scores."""
+def _that_carry_everything(
+    network: Network, pair: Any, heads: list[Head], source: Site, sites: list[Site]
+) -> list[Site]:
+    """The same, by trial. A batch repeats one example, and its last row is disturbed at `source`.
+
+    Each earlier row takes that row's activations at one site. If it ends with that row's scores, all passed there.
+    """
 
     def scores(trials: list[Site], batch: Any, _: Any) -> Any:
-        caught = {}
+        rows, caught = np.arange(len(trials) + 2), {}
 
         def tap(site: Site, tensor: Any) -> Any:
+            if site == source:
+                tensor = ops.concatenate([tensor[:-1], 1 - ops.roll(tensor[-1:], 1, axis=-1)])
             if site in trials:
-                rows = np.arange(len(trials) + 2)
                 tensor = ops.take(tensor, np.where(rows == trials.index(site), rows[-1], rows), axis=0)
             caught[site] = tensor
             return tensor
 
-        taps: dict[Site, Tap] = {
-            site: partial(tap, site) for site in (*trials, *(h.site for h in heads if h.site))
-        }
-        outputs = tree.flatten(network.tapped(batch, taps))
+        tapped = [source, *trials, *(head.site for head in heads if head.site)]
+        outputs = tree.flatten(network.tapped(batch, {site: partial(tap, site) for site in tapped}))
         found = [caught[head.site] if head.site else outputs[head.position] for head in heads]
-        return ops.concatenate(
-            [ops.reshape(ops.cast(one, "float32"), (len(trials) + 2, -1)) for one in found], 1
-        )
+        return ops.concatenate([ops.reshape(ops.cast(one, "float32"), (len(rows), -1)) for one in found], 1)
 
-    decisive = []
+    complete = []
     for start in range(0, len(sites), _TRIALS_AT_ONCE):
         trials = sites[start : start + _TRIALS_AT_ONCE]
-        batch = tree.map_structure(partial(np.take, indices=[0] * (len(trials) + 1) + [1], axis=0), pair)
+        batch = tree.map_structure(partial(np.take, indices=[0] * (len(trials) + 2), axis=0), pair)
         found = backend.eager(partial(scores, trials), network.own_graphs)(batch, ())
         gaps = np.linalg.norm(found - found[-1], axis=1)
-        decisive += [site for site, gap in zip(trials, gaps, strict=False) if gap <= 0.02 * gaps[-2]]
-    return decisive
+        complete += [site for site, gap in zip(trials, gaps, strict=False) if gap <= 0.02 * gaps[-2]]
+    return complete

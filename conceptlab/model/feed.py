@@ -26,15 +26,11 @@ _CHUNK = 32
 class Feed:
     """`known_files` outlives the question: see `Pictures`."""
 
-    def __init__(
-        self, network: Network, preprocess: Preprocess, resize: Resize, known_files: dict[Any, Any]
-    ) -> None:
+    def __init__(self, network: Network, preprocess: Preprocess, resize: Resize, known_files: dict[Any, Any]) -> None:
         self._known_files = known_files
         self._slots = Slots(network.model, own_forward=network.forward is not None)
         # A keras-hub task applies its preprocessor in `predict`, but not when it is called.
-        self.preprocessor: Any = (
-            network.model.preprocessor if hasattr(network.model, "preprocess_samples") else None
-        )
+        self.preprocessor: Any = network.model.preprocessor if hasattr(network.model, "preprocess_samples") else None
         self._pictures = PictureInput(network, self._slots, self.preprocessor, resize)
         self.preprocess = None if preprocess in (self.preprocessor, self._pictures.converter) else preprocess
 
@@ -99,9 +95,7 @@ class Feed:
         def fill(slot: Slot) -> np.ndarray:
             if slot.dtype == "string":
                 return np.full((2, *(size or 1 for size in slot.shape)), "a", object)
-            return (noise((2, *(size or SOME_SIZE for size in slot.shape))) / 128).astype(
-                slot.dtype or "float32"
-            )
+            return (noise((2, *(size or SOME_SIZE for size in slot.shape))) / 128).astype(slot.dtype or "float32")
 
         return tree.map_structure(fill, self._slots.structure)
 
@@ -125,11 +119,7 @@ class Feed:
             return batch
         raw = batches.parts(batch)[0]
         was_raw = (
-            self._pictures.possible
-            and raw.ndim > 2
-            and not batches.is_text(raw)
-            and raw.min() >= 0
-            and raw.max() > 50
+            self._pictures.possible and raw.ndim > 2 and not batches.is_text(raw) and raw.min() >= 0 and raw.max() > 50
         )
         try:
             if callable(self.preprocess):
@@ -152,9 +142,7 @@ class Feed:
                 return converted
             return _as_arrays(self.preprocessor(batches.map_parts(_as_hub_input, batch)))
         except Exception as error:
-            raise ConceptLabError(
-                f"The model's preprocessor cannot take these examples ({gist(error)})."
-            ) from error
+            raise ConceptLabError(f"The model's preprocessor cannot take these examples ({gist(error)}).") from error
 
 
 def _as_hub_input(part: np.ndarray) -> Any:

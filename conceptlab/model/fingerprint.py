@@ -41,12 +41,7 @@ def of_computation(model: Any, *extras: Any) -> str:
                     if name[0] != "_" and name not in _BOOKKEEPING and not name.endswith("_function")
                 }
                 vocabulary = layer.get_vocabulary() if hasattr(layer, "get_vocabulary") else None
-                facts += [
-                    path,
-                    _describe(type(layer).call),
-                    {k: v for k, v in settings.items() if v},
-                    vocabulary,
-                ]
+                facts += [path, _describe(type(layer).call), {k: v for k, v in settings.items() if v}, vocabulary]
     state.update(ascii(facts).encode())
     return state.hexdigest()
 

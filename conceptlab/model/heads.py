@@ -25,17 +25,7 @@ _SQUASHES: dict[str, tuple[Any, Kind]] = {
 _LOSSES: dict[Kind, tuple[str, ...]] = {
     "exclusive": ("categorical", "kld"),
     "independent": ("binary", "bce", "hinge"),
-    "regression": (
-        "meansquared",
-        "meanabsolute",
-        "mse",
-        "mae",
-        "mape",
-        "msle",
-        "huber",
-        "logcosh",
-        "poisson",
-    ),
+    "regression": ("meansquared", "meanabsolute", "mse", "mae", "mape", "msle", "huber", "logcosh", "poisson"),
 }
 
 
@@ -107,12 +97,7 @@ def _meaning(output: np.ndarray, trace: Trace, loss: Any) -> tuple[Kind | None, 
     name = name.lower().replace("_", "")
     by_loss = next((kind for kind, marks in _LOSSES.items() if any(mark in name for mark in marks)), None)
     in_range = by_loss != "regression" and bool(((output >= 0) & (output <= 1)).all())
-    if (
-        in_range
-        and output.ndim > 1
-        and output.shape[-1] > 1
-        and np.allclose(output.sum(axis=-1), 1, atol=1e-3)
-    ):
+    if in_range and output.ndim > 1 and output.shape[-1] > 1 and np.allclose(output.sum(axis=-1), 1, atol=1e-3):
         return "exclusive", True, None
     from_logits = "hinge" in name or (hasattr(loss, "get_config") and loss.get_config().get("from_logits"))
     return by_loss, in_range and by_loss == "independent" and not from_logits, None

@@ -21,8 +21,7 @@ def from_file(path: Path) -> Any:
             return keras.saving.load_model(path, safe_mode=True, compile=False)
     except Exception as error:
         if any(
-            mark in str(error)
-            for mark in ("safe_mode", "Could not locate", "Unknown layer", "Could not deserialize")
+            mark in str(error) for mark in ("safe_mode", "Could not locate", "Unknown layer", "Could not deserialize")
         ):
             raise ConceptLabError(
                 f"{path} needs Python code (a Lambda or a custom layer), which is never run from a model file. "

@@ -65,9 +65,7 @@ def resolve(target: Target, survey: Survey, measure: str | None, class_names: Cl
             "to Probe, or --measure to a command."
         )
     if kind == "logit" and head.kind == "exclusive" and head.squashed and not head.site:
-        raise ConceptLabError(
-            f"The probabilities in {head.name!r} have no single logits. Use measure='margin'."
-        )
+        raise ConceptLabError(f"The probabilities in {head.name!r} have no single logits. Use measure='margin'.")
 
     width = math.prod(head.shape)
     binary = width == 1 and (kind != "output" or head.kind == "independent")
@@ -98,9 +96,7 @@ def resolve(target: Target, survey: Survey, measure: str | None, class_names: Cl
         scores = scores.reshape(-1, width).astype(float)
         scores = np.hstack([0 * scores, scores]) if binary else scores
         if kind == "contrast":
-            odds = special.logsumexp(scores[:, classes[0]], axis=1) - special.logsumexp(
-                scores[:, classes[1]], axis=1
-            )
+            odds = special.logsumexp(scores[:, classes[0]], axis=1) - special.logsumexp(scores[:, classes[1]], axis=1)
             return special.expit(odds), odds > 0
         if binary or head.kind != "independent":
             return special.softmax(scores, axis=1)[:, classes[0][0]], scores.argmax(axis=1) == classes[0][0]
@@ -147,50 +143,31 @@ def _index(target: Any, count: int, names: list[str]) -> int:
         if names.count(target) > 1:
             raise ConceptLabError(f"Several classes are named {target!r}. Give the index.")
         if target not in names:
-            raise ConceptLabError(
-                f"No class is named {target!r}. The nearest names are {nearest(target, names)}."
-            )
+            raise ConceptLabError(f"No class is named {target!r}. The nearest names are {nearest(target, names)}.")
         return names.index(target)
     if not isinstance(target, Integral):
-        raise ConceptLabError(
-            f"target={target!r} must be a class index or name, a Contrast, an Output or a function."
-        )
+        raise ConceptLabError(f"target={target!r} must be a class index or name, a Contrast, an Output or a function.")
     if not 0 <= int(target) < count:
-        raise ConceptLabError(
-            f"The target {target} is out of range: this output has indices 0 to {count - 1}."
-        )
+        raise ConceptLabError(f"The target {target} is out of range: this output has indices 0 to {count - 1}.")
     return int(target)
 
 
 def _of_function(
     label: int | str, function: Callable[[Any], Any], heads: list[Head], structure: Any, measure: str | None
 ) -> Measure:
-    reads = {
-        head: head.logits_entry if measure in ("margin", "logit") else head.output_entry for head in heads
-    }
+    reads = {head: head.logits_entry if measure in ("margin", "logit") else head.output_entry for head in heads}
 
     def formula(entries: Entries, _: Any) -> Any:
-        found = {
-            head.position: ops.reshape(entries[entry], (-1, *head.shape)) for head, entry in reads.items()
-        }
+        found = {head.position: ops.reshape(entries[entry], (-1, *head.shape)) for head, entry in reads.items()}
         outputs = first = found[heads[0].position]
         if structure is not None:
-            outputs = tree.pack_sequence_as(
-                structure, list(map(found.get, range(len(tree.flatten(structure)))))
-            )
+            outputs = tree.pack_sequence_as(structure, list(map(found.get, range(len(tree.flatten(structure))))))
         try:
             values = function(outputs)
         except Exception as error:
-            raise ConceptLabError(
-                f"The target {label} failed ({gist(error)}). Write it with keras.ops."
-            ) from error
-        if not backend.is_float(values) or tuple(values.shape) not in (
-            (first.shape[0],),
-            (first.shape[0], 1),
-        ):
-            raise ConceptLabError(
-                f"The target {label} must return one real number per example, made with keras.ops."
-            )
+            raise ConceptLabError(f"The target {label} failed ({gist(error)}). Write it with keras.ops.") from error
+        if not backend.is_float(values) or tuple(values.shape) not in ((first.shape[0],), (first.shape[0], 1)):
+            raise ConceptLabError(f"The target {label} must return one real number per example, made with keras.ops.")
         return ops.cast(ops.reshape(values, (-1,)), "float32")
 
     return Measure(label, str(label), "function", tuple(reads.values()), formula, None)

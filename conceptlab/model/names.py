@@ -71,9 +71,7 @@ def find(wanted: Any, layers: dict[str, Any]) -> tuple[str, int | None]:
         name, call = wanted, ""
     matches = [name] if name in layers else [path for path in layers if path.endswith(f"/{name}")]
     if len(matches) > 1:
-        raise ConceptLabError(
-            f"{wanted!r} could be any of {', '.join(map(repr, matches[:6]))}. Give more of the path."
-        )
+        raise ConceptLabError(f"{wanted!r} could be any of {', '.join(map(repr, matches[:6]))}. Give more of the path.")
     if not matches:
         raise ConceptLabError(
             f"The model has no layer {wanted!r} to ask about. The nearest names are "

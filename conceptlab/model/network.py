@@ -112,9 +112,7 @@ class Network:
             outputs = original(*args, **kwargs)
             return _tap_outputs(tap, outputs) if (tap := tap_here(path, "output")) else outputs
 
-        def before(
-            path: str, part: str, original: Callable[..., Any], inputs: Any, *args: Any, **kwargs: Any
-        ) -> Any:
+        def before(path: str, part: str, original: Callable[..., Any], inputs: Any, *args: Any, **kwargs: Any) -> Any:
             return original(tap(inputs) if (tap := tap_here(path, part)) else inputs, *args, **kwargs)
 
         wrappers: list[tuple[Any, str, Wrapper]] = []

@@ -58,12 +58,9 @@ class PictureInput:
     def __init__(self, network: Network, slots: Slots, preprocessor: Any, resize: Resize) -> None:
         self._network, self._slots, self._preprocessor, self._resize = network, slots, preprocessor, resize
         self.converter: Any = getattr(preprocessor, "image_converter", None)
-        only = slots.flat[0] if len(slots.flat) == 1 else None
-        fits = only and only.dtype not in ("string", "int32", "int64") and len(only.shape) in (2, 3)
-        self._shape = only.shape if only and fits else None
-        self._channels_first = (
-            bool(self._shape) and self._shape[0] in (1, 3) and self._shape[2:] not in [(), (1,), (3,), (4,)]
-        )  # type: ignore[index]
+        numeric = len(slots.flat) == 1 and slots.flat[0].dtype not in ("string", "int32", "int64")
+        self._shape: tuple[Any, ...] = slots.flat[0].shape if numeric and len(slots.flat[0].shape) in (2, 3) else ()
+        self._channels_first = len(self._shape) == 3 and self._shape[0] in (1, 3) and self._shape[2] not in (1, 3, 4)
         self.stated = bool(self.converter or self._shape)  # the model says that it takes one picture
         self.possible = self.stated or not slots.flat
 
@@ -72,16 +69,14 @@ class PictureInput:
         shape = self._shape or (None, None, 3)
         height, width, channels = (*shape[1:], shape[0]) if self._channels_first else (*shape, 1)[:3]
         if channels not in (None, 1, 3, 4):
-            raise ConceptLabError(
-                f"The model takes {channels} channels, which no picture file has. Pass arrays."
-            )
+            raise ConceptLabError(f"The model takes {channels} channels, which no picture file has. Pass arrays.")
         sizes = [getattr(self.converter, "image_size", None), (height, width)]
         for layer in self._network.layers.values():
             if isinstance(layer, keras.layers.Resizing):
                 sizes.append((layer.height, layer.width))
             elif layer.weights and not isinstance(layer, keras.Model):
                 break
-        size = next((tuple(size) for size in sizes if size and all(size)), None)
+        size: Any = next((tuple(size) for size in sizes if size and all(size)), None)
         return PictureFormat(size, channels or 3, self._resize)
 
     def made_up(self) -> np.ndarray:

@@ -56,12 +56,11 @@ class Probe:
     ) -> None:
         if not isinstance(model, keras.Model):
             raise ConceptLabError(
-                f"model must be a Keras 3 model, not a {type(model).__name__}. Open a file with keras.saving.load_model."
+                f"model must be a Keras 3 model, not a {type(model).__name__}. "
+                "Open a file with keras.saving.load_model."
             )
         if not (model.built or model.weights):
-            raise ConceptLabError(
-                "The model has no weights yet. Train it, or call it once and load its weights."
-            )
+            raise ConceptLabError("The model has no weights yet. Train it, or call it once and load its weights.")
         if not (forward is None or callable(forward)):
             raise ConceptLabError(f"forward={forward!r} must be a function from a batch to the outputs.")
         if not (preprocess is None or callable(preprocess)):
@@ -170,9 +169,7 @@ class Probe:
         for vectorizer in open_vectorizers(self._network(0).layers):
             for examples in sets:
                 for start in range(0, len(examples), 1024):
-                    for part in filter(
-                        batches.is_text, keras.tree.flatten(feed.batch(examples[start : start + 1024]))
-                    ):
+                    for part in filter(batches.is_text, keras.tree.flatten(feed.batch(examples[start : start + 1024]))):
                         text_length = max(text_length, 1, vectorizer(part.ravel().tolist()).shape[1])
         return self._state(feed, feed.batch(sets[0][[0, -1]]), text_length)
 

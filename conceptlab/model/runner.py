@@ -50,16 +50,8 @@ def signature(batch: Any) -> str:
 
 
 class Runner:
-    def __init__(
-        self, state: State, feed: Feed, cache: Cache, sites: dict[str, Site], batch_size: int
-    ) -> None:
-        self._state, self.feed, self._cache, self.sites, self._batch_size = (
-            state,
-            feed,
-            cache,
-            sites,
-            batch_size,
-        )
+    def __init__(self, state: State, feed: Feed, cache: Cache, sites: dict[str, Site], batch_size: int) -> None:
+        self._state, self.feed, self._cache, self.sites, self._batch_size = (state, feed, cache, sites, batch_size)
         self.survey, self.text_length = state.survey, state.network.text_length
         self.shapes = {name: self.survey.layers[site].shape for name, site in sites.items()}
         self.widths = {name: math.prod(shape) for name, shape in self.shapes.items()}
@@ -75,11 +67,7 @@ class Runner:
         return self._stream(examples, self._scores([measure]), measure)
 
     def gradients_at(
-        self,
-        examples: ExampleSet,
-        measure: Measure,
-        layer: str,
-        points: Callable[[slice], Iterator[np.ndarray]],
+        self, examples: ExampleSet, measure: Measure, layer: str, points: Callable[[slice], Iterator[np.ndarray]]
     ) -> Iterator[tuple[slice, np.ndarray]]:
         """The mean gradient at `layer` when its activations are replaced, in turn, by each of a batch's `points`."""
         site = self.sites[layer]
@@ -116,9 +104,7 @@ class Runner:
         entries = {entry for head in heads for entry in (head.output_entry, head.logits_entry)}
         return tuple(sorted(entries.union(*(measure.reads for measure in measures))))
 
-    def _stream(
-        self, examples: ExampleSet, scores: tuple[str, ...], measure: Measure | None
-    ) -> Iterator[Row]:
+    def _stream(self, examples: ExampleSet, scores: tuple[str, ...], measure: Measure | None) -> Iterator[Row]:
         sites = tuple(self.sites.values())
         activations = {name: _activation(site) for name, site in self.sites.items()}
         gradients = {name: _gradient(site) for name, site in self.sites.items()} if measure else {}
@@ -229,9 +215,7 @@ def _gradient(site: Site) -> str:
     return f"gradient {site.path}:{site.call}"
 
 
-def _pass(
-    state: State, sites: tuple[Site, ...], scores: tuple[str, ...], measure: Measure | None
-) -> backend.Program:
+def _pass(state: State, sites: tuple[Site, ...], scores: tuple[str, ...], measure: Measure | None) -> backend.Program:
     """The function that a graph is traced from. A gradient is taken at a zero added to a layer's output."""
     layers, heads = state.survey.layers, state.survey.heads
     reads = {*scores, *(measure.reads if measure else ())}
@@ -245,9 +229,7 @@ def _pass(
         def tap_at(site: Site) -> Tap:
             def tap(tensor: Any) -> Any:
                 if "replacement" in rows and site in sites:
-                    tensor = ops.cast(
-                        ops.reshape(rows["replacement"], (-1, *layers[site].shape)), tensor.dtype
-                    )
+                    tensor = ops.cast(ops.reshape(rows["replacement"], (-1, *layers[site].shape)), tensor.dtype)
                 caught[site] = tensor + ops.cast(zeros[site], tensor.dtype) if site in zeros else tensor
                 return caught[site]
 

@@ -42,56 +42,34 @@ class Slots:
 
     def __init__(self, model: Any, *, own_forward: bool) -> None:
         if tensors := getattr(model, "inputs", None):
-            tensors = (
-                model.input
-                if not isinstance(model, keras.Sequential)
-                else tensors
-                if tensors[1:]
-                else tensors[0]
-            )
+            tensors = model.input if not isinstance(model, keras.Sequential) else tensors if tensors[1:] else tensors[0]
             self.structure = tree.map_structure(
                 lambda tensor: Slot(tensor.name, tensor.shape[1:], tensor.dtype), tensors
             )
         else:
             shapes = (model.get_build_config() or {}).get("input_shape")
-            self.structure = shapes and tree.map_shape_structure(
-                lambda shape: Slot("", tuple(shape[1:]), None), shapes
-            )
+            self.structure = shapes and tree.map_shape_structure(lambda shape: Slot("", tuple(shape[1:]), None), shapes)
         self.flat: list[Slot] = tree.flatten(self.structure) if self.structure else []
         self._binding = not own_forward and any(slot.dtype for slot in self.flat)
 
     def are_named_by(self, batch: Any) -> bool:
-        return (
-            isinstance(batch, dict)
-            and isinstance(self.structure, dict)
-            and batch.keys() == self.structure.keys()
-        )
+        return isinstance(batch, dict) and isinstance(self.structure, dict) and batch.keys() == self.structure.keys()
 
     def fit(self, batch: Any) -> Any:
         """The batch in the structure, types and shapes of the model's inputs."""
         if not self._binding:
             return tree.map_structure(_as_floats, batch)
         if isinstance(batch, dict):
-            keys = (
-                sorted(self.structure)
-                if isinstance(self.structure, dict)
-                else [slot.name for slot in self.flat]
-            )
+            keys = sorted(self.structure) if isinstance(self.structure, dict) else [slot.name for slot in self.flat]
             if batch.keys() != set(keys):
-                raise ConceptLabError(
-                    f"The model takes the inputs {keys}, and the examples have {list(batch)}."
-                )
+                raise ConceptLabError(f"The model takes the inputs {keys}, and the examples have {list(batch)}.")
             parts = [batch[key] for key in keys]
         elif isinstance(self.structure, dict) and len(self.flat) > 1:
-            raise ConceptLabError(
-                f"The model takes named inputs. Pass a dict with the keys {list(self.structure)}."
-            )
+            raise ConceptLabError(f"The model takes named inputs. Pass a dict with the keys {list(self.structure)}.")
         else:
             parts = tree.flatten(batch)
         if len(parts) != len(self.flat):
-            raise ConceptLabError(
-                f"The model takes {len(self.flat)} inputs, and the examples have {len(parts)}."
-            )
+            raise ConceptLabError(f"The model takes {len(self.flat)} inputs, and the examples have {len(parts)}.")
         return tree.pack_sequence_as(self.structure, list(map(Slot.fit, self.flat, parts)))
 
 

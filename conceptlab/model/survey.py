@@ -125,9 +125,7 @@ def _check_repeatable(first: Trace, second: _Repeat, heads: list[Head]) -> None:
     for head in heads:
         before, after = (backend.to_numpy(scores(run, head)).astype(float) for run in (first, second))
         if before.shape[:1] != (2,) or after.shape != before.shape:
-            raise ConceptLabError(
-                f"The output {head.name!r} does not have one row per example. Use `forward`."
-            )
+            raise ConceptLabError(f"The output {head.name!r} does not have one row per example. Use `forward`.")
         tolerance = (0.03 if coarse else 2e-3) * np.abs(before).max() + 1e-5
         if (np.abs(before[_REPEATED] - after) > tolerance).any():
             raise ConceptLabError(

@@ -62,9 +62,7 @@ def trace(network: Network, batch: Any, on_start: Callable[[Step], None] | None 
         result.steps.append(step)
         return outputs
 
-    def watch_activation(
-        path: str, squash: str, original: Callable[..., Any], inputs: Any, **kwargs: Any
-    ) -> Any:
+    def watch_activation(path: str, squash: str, original: Callable[..., Any], inputs: Any, **kwargs: Any) -> Any:
         result.squashed.append((next_site(path, "preactivation"), squash, inputs))
         return original(inputs, **kwargs)
 

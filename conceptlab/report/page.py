@@ -30,12 +30,7 @@ class Page:
             options: Any = {"subsequent_indent": "  ", "break_on_hyphens": False, "break_long_words": False}
             return "\n".join(textwrap.fill(_printable(text), _WIDTH, **options) for text in texts)
 
-        blocks = (
-            paragraphs(self.warnings),
-            paragraphs(self.sentences),
-            text_table(self.table),
-            paragraphs(self.notes),
-        )
+        blocks = (paragraphs(self.warnings), paragraphs(self.sentences), text_table(self.table), paragraphs(self.notes))
         return "\n\n".join(filter(None, blocks))
 
     def html(self, draw: Callable[[Any], Any], *, whole: bool) -> str:
@@ -49,9 +44,7 @@ class Page:
         figure.savefig(picture := io.BytesIO(), format="svg", metadata={"Date": None})
         templates = jinja2.Environment(loader=jinja2.PackageLoader("conceptlab.report", ""), autoescape=True)
         plot = base64.b64encode(picture.getvalue()).decode()
-        return templates.get_template("page.html").render(
-            page=self, plot=plot, whole=whole, words=_WORD_COLUMNS
-        )
+        return templates.get_template("page.html").render(page=self, plot=plot, whole=whole, words=_WORD_COLUMNS)
 
 
 def text_table(table: pd.DataFrame) -> str:
@@ -61,10 +54,7 @@ def text_table(table: pd.DataFrame) -> str:
         width = max(map(cell_len, cells))
         gaps = [" " * (width - cell_len(cell)) for cell in cells]
         columns.append(
-            [
-                cell + gap if name in _WORD_COLUMNS else gap + cell
-                for cell, gap in zip(cells, gaps, strict=True)
-            ]
+            [cell + gap if name in _WORD_COLUMNS else gap + cell for cell, gap in zip(cells, gaps, strict=True)]
         )
     return "\n".join("  ".join(row).rstrip() for row in zip(*columns, strict=True))
 

@@ -27,11 +27,7 @@ def mean_change(changes: np.ndarray) -> Estimate:
 
 
 def directional_effect(
-    derivatives: np.ndarray,
-    tied: np.ndarray,
-    input_weights: np.ndarray,
-    in_concept: np.ndarray,
-    groups: np.ndarray,
+    derivatives: np.ndarray, tied: np.ndarray, input_weights: np.ndarray, in_concept: np.ndarray, groups: np.ndarray
 ) -> tuple[Estimate, np.ndarray]:
     """Mean gradient . (concept mean - the others' mean), and each example's value along the mean gradient.
 
@@ -91,9 +87,7 @@ def centre_rows(derivatives: np.ndarray, tied: np.ndarray) -> np.ndarray:
     return np.where(tied, 0, free - row_means[:, None])
 
 
-def _estimate(
-    value: float, variances: dict[str, float], counts: dict[str, float], variance: float
-) -> Estimate:
+def _estimate(value: float, variances: dict[str, float], counts: dict[str, float], variance: float) -> Estimate:
     """Student's interval with Satterthwaite's degrees of freedom."""
     margin = variance
     if variance > 0:

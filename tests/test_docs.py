@@ -1,0 +1,51 @@
+"""Runs every example in the docs, on a tiny stand-in for the model and folders that they name."""
+
+import re
+import runpy
+import shlex
+from pathlib import Path
+
+import keras
+import pytest
+from click.testing import CliRunner
+from models import picture_model, save_pictures
+
+from conceptlab.app.cli import main
+
+ROOT = Path(__file__).resolve().parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def examples(page):
+    blocks = re.findall(r"(?s)```(python|sh)\n(.*?)```", page.read_text())
+    return [(language, code) for language, code in blocks if language == "python" or code.startswith("conceptlab")]
+
+
+@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
+def test_the_pages_examples_run(page, tmp_path, monkeypatch, rng, capsys):
+    monkeypatch.chdir(tmp_path)
+    body = picture_model(keras.layers.Rescaling(1 / 255)).layers[:-1]
+    keras.Sequential([keras.Input((8, 8, 3)), *body, keras.layers.Dense(1000, "softmax")]).save("model.keras")
+    for folder in ("photos/zebra", "photos/horse", "photos/other", "textures/striped", "textures/dotted"):
+        save_pictures(Path(folder), rng.integers(256, size=(12, 10, 10, 3)))
+    names = {}
+    for language, code in examples(page):
+        if language == "python":
+            exec(code, names)
+        else:
+            done = CliRunner().invoke(main, shlex.split(code.replace("\\\n", ""))[1:], catch_exceptions=False)
+            assert done.exit_code == 0
+            print(done.stdout)
+    assert capsys.readouterr().out
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\(([\w/]+\.md)#?([\w-]*)\)", page.read_text()):
+        headings = re.findall(r"(?m)^#+ (.*)", (page.parent / path).read_text())
+        assert not anchor or anchor in [heading.lower().replace(" ", "-") for heading in headings]
+
+
+def test_the_digits_example(capsys):
+    runpy.run_path(str(ROOT / "examples" / "digits.py"))
+    assert re.search(r"no crossing .* lowers", capsys.readouterr().out)
