@@ -41,3 +41,10 @@ def test_a_saved_cav_serves_the_reloaded_model_and_no_other(rng, tmp_path):
     case.weight.assign(case.weight + 1)
     with pytest.raises(cl.ConceptLabError, match="other weights"):
         loaded.score(case.model, zoo.ROWS)
+
+
+def test_a_cav_refuses_another_scaling(rng):
+    model = linear()
+    cav = cl.fit_cav(cl.Probe(model, preprocess="0-1"), rows(rng, 20, f0=3), background=rows(rng, 20))
+    with pytest.raises(cl.ConceptLabError, match="fitted with preprocess='0-1'"):
+        cav.score(model, rows(rng, 3))

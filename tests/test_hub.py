@@ -20,7 +20,7 @@ def image_task():
         stackwise_num_strides=[1, 2],
         block_type="basic_block",
     )
-    converter = keras_hub.layers.ResNetImageConverter(image_size=(16, 16), scale=1 / 255, interpolation="bicubic")
+    converter = keras_hub.layers.ResNetImageConverter(image_size=(16, 16), scale=1 / 255)
     preprocessor = keras_hub.models.ResNetImageClassifierPreprocessor(converter)
     return keras_hub.models.ResNetImageClassifier(backbone, num_classes=3, preprocessor=preprocessor)
 

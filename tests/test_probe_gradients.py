@@ -109,3 +109,19 @@ def test_a_call_that_is_already_a_traced_graph():
         zoo.Case(model, zoo.ROWS, "inner", model.block.parts[0].kernel), lambda: model(zoo.ROWS)
     )
     assert not tf.config.functions_run_eagerly()
+
+
+@pytest.mark.parametrize("bias", [0, 24], ids=["unsaturated", "saturated"])
+def test_a_tensor_that_only_looks_like_the_logits_is_not_taken_for_them(bias):
+    x, head = keras.Input((4,)), zoo.classes(None, 1)
+    model = keras.Model(x, keras.ops.sigmoid(head(layers.Identity(name="hidden")(x)) / 2))
+    model.set_weights([np.full((4, 1), 0.1), np.full(1, bias)])
+    found = cl.Probe(model, measure="logit").gradients(zoo.ROWS, "hidden", 1)["hidden"]
+    np.testing.assert_allclose(found, 0.05, rtol=0.05)
+
+
+def test_small_logits_are_not_taken_for_probabilities():
+    case = zoo.stack(zoo.classes(None, 1), measure=lambda outputs: outputs[:, 0], options={"measure": "logit"})
+    head = case.model.get_layer("head")
+    head.set_weights([head.get_weights()[0] / 10, np.full(1, 0.5)])
+    zoo.check_against_finite_differences(case, lambda: case.model(zoo.ROWS))

@@ -1,5 +1,6 @@
 """The model is left as it was found, and nothing stale is ever served."""
 
+import functools
 import random
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,6 +10,7 @@ import pytest
 import zoo
 from keras import layers
 from models import linear, numpy, rows
+from threadpoolctl import threadpool_info
 
 import conceptlab as cl
 from conceptlab.model import cache
@@ -154,3 +156,31 @@ def test_results_and_examples_do_not_share_memory_with_the_probe(rng):
     probe.activations(examples, "hidden")["hidden"][:] = 0
     np.testing.assert_array_equal(examples, kept)
     np.testing.assert_allclose(probe.activations(examples, "hidden")["hidden"], 2 * kept)
+
+
+def test_a_change_in_code_or_hidden_settings_is_seen(tmp_path):
+    model = linear(None)
+    for factor in (1, 5):
+        forward = functools.partial(lambda batch, k: model(k * batch), k=factor)
+        found = cl.Probe(model, forward=forward, cache=tmp_path).activations(np.eye(6), "hidden")["hidden"]
+        np.testing.assert_allclose(found, factor * np.eye(6))
+
+
+def test_named_and_ordered_inputs_are_not_mistaken_for_each_other():
+    z, a = keras.Input((1,), name="z"), keras.Input((1,), name="a")
+    probe = cl.Probe(keras.Model([z, a], layers.Subtract(name="gap")([z, a])))
+    zeros, ones = np.zeros((2, 1)), np.ones((2, 1))
+    assert (probe.activations({"z": zeros, "a": ones}, "gap")["gap"] == -1).all()
+    assert (probe.activations((ones, zeros), "gap")["gap"] == 1).all()
+
+
+def test_questions_in_several_threads_share_a_probe_and_restore_the_blas_threads(rng):
+    probe, before = cl.Probe(zoo.model_that_branches_on_values(None).model, batch_size=8), threadpool_info()
+    inputs, concept, background = (rng.standard_normal((count, 4)) for count in (10, 10, 40))
+
+    def effect(_):
+        return cl.tcav(probe, inputs, target=1, concepts={"c": concept}, background=background).findings[0].effect
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(effect, range(8))) == pytest.approx([effect(0)] * 8, abs=1e-5)
+    assert all(library in threadpool_info() for library in before)

@@ -156,3 +156,14 @@ def test_folds_keep_groups_whole(examples):
     in_concept, labels = map(np.array, zip(*examples, strict=True))
     folds = groups.folds(in_concept, labels, 5, np.random.default_rng(0))
     assert all(len(set(folds[labels == label])) == 1 for label in labels)
+
+
+def test_intervals_cover_when_the_concepts_examples_are_the_inputs(rng):
+    # An example's gradient rises with its activation, so its two pulls on the effect add up.
+    covered = []
+    for _ in range(1000):
+        activations = rng.standard_normal(330) + 4 * first(30, 330)
+        derivatives, tied = np.outer(activations[:30], activations), np.eye(30, 330, dtype=bool)
+        found, _ = directional_effect(derivatives, tied, np.full(30, 1 / 30), first(30, 330), np.arange(330))
+        covered.append(found.low <= 16 <= found.high)
+    assert_rate(covered, 0.95)

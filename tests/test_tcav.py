@@ -343,6 +343,7 @@ def test_texts_of_any_length_give_one_answer_at_any_batch_size(rng):
         ({"concepts": {"c": np.zeros((9, 5))}}, r"concept 'c'.*shape \(5,\)"),
         ({"concepts": {"c": np.r_[np.zeros((400, 6)), np.full((1, 6), np.nan)]}}, "NaN or an infinity in example 400"),
         ({"concepts": {"c": []}}, "empty"),
+        ({"concepts": {"c": ["a", np.nan]}}, "hold nan, which is not a text"),
         ({"concepts": {}}, "not empty"),
         ({"concepts": {"c": 5}}, "Cannot take examples from a"),
         ({"concepts": [cl.Concept("c", np.eye(6))] * 2}, "2 concepts are named"),
@@ -370,3 +371,94 @@ def test_bad_input_is_refused_before_any_batch_runs(ask, monkeypatch, changes, m
 def test_a_layer_after_the_logits_is_refused(ask):
     with pytest.raises(cl.ConceptLabError, match="does not depend on the layer 'head'"):
         ask({"c": np.eye(6)}, layers="head")
+
+
+def test_a_concept_that_goes_round_a_layer_is_not_cleared_there(ask, rng):
+    x, deep, wide = keras.Input((6,)), layers.Dense(1), layers.Dense(1)
+    total = layers.Add(name="total")([deep(zoo.hidden()(x)), wide(x)])
+    model = keras.Model(x, layers.Activation("sigmoid")(total))
+    model.set_weights([0 * weight for weight in model.get_weights()])
+    deep.kernel.assign(deep.kernel + 1)
+    wide.kernel.assign(MARGIN[:, None])
+    concepts = {"c": rows(rng, 30, f0=3)}
+    by_default, in_branch = (only(ask(concepts, model, target=1, layers=name)) for name in (None, "hidden"))
+    assert (by_default.layer, by_default.verdict) == ("total", "raises")
+    assert (in_branch.effect, in_branch.verdict) == (0, "inconclusive")
+
+
+def test_rows_are_known_in_another_set_with_or_without_group_labels(ask):
+    concept = cl.Examples(ask.background[:50], groups=range(50))
+    assert only(ask({"c": concept})).left_out == 50
+    assert only(ask({"c": concept}, background=cl.Examples(ask.background, groups=range(400)))).left_out == 50
+    assert only(ask({"c": concept}, background=cl.Examples(ask.background, groups=range(400, 800)))).left_out == 0
+
+
+def test_a_difference_that_reverses_within_groups_is_inconclusive(ask, rng):
+    # 25 of 200 patients run high. Only they have the concept, and within each of them it lowers the margin.
+    patients = np.repeat(np.arange(200), 4)
+    background = rows(rng, 800) / 100 + np.outer((patients < 25) * (4 + patients % 5), np.eye(6)[0])
+    concept = background[:100] + np.eye(6)[1] / 10
+    concept, background = cl.Examples(concept, groups=patients[:100]), cl.Examples(background, groups=patients)
+    found = only(ask({"c": concept}, background=background))
+    assert (found.effect_low > 0, found.p_value < 0.05, found.verdict) == (True, True, "inconclusive")
+
+
+def test_an_edit_that_moves_examples_both_ways_is_not_negligible(ask, rng):
+    found = only(ask([cl.Concept.from_edit("c", set_to(0, 0))], inputs=rows(rng, 1000)))
+    assert (abs(found.effect) < found.band, found.verdict, "both directions" in found.reason) == (
+        True,
+        "inconclusive",
+        True,
+    )
+
+
+def test_sets_on_different_pixel_scales_are_refused(rng, tmp_path):
+    pixels = rng.integers(256, size=(8, 8, 8, 3))
+    question = {"target": 0, "background": pixels / 255}
+    edit = cl.Concept.from_edit("c", lambda picture: picture + 25)
+    for preprocess, concept in (("0-1", save_pictures(tmp_path, pixels)), (None, pixels), (None, edit)):
+        with pytest.raises(cl.ConceptLabError, match="as if already scaled"):
+            cl.tcav(cl.Probe(picture_model(), preprocess=preprocess), pixels / 255, concepts={"c": concept}, **question)
+
+
+def test_a_preprocess_that_mixes_examples_is_refused(ask):
+    with pytest.raises(cl.ConceptLabError, match="whole batch"):
+        ask({"c": np.eye(6)}, cl.Probe(linear(), preprocess=lambda batch: batch - batch.mean()))
+
+
+def test_a_regression_is_never_negated(ask, rng):
+    concepts = {"c": rows(rng, 20, f0=3)}
+    plain, bounded = (
+        keras.Sequential([keras.Input((6,)), layers.Identity(name="hidden"), layers.Dense(1, activation)])
+        for activation in (None, "sigmoid")
+    )
+    for model in (plain, bounded):
+        model.set_weights([MARGIN[:, None], np.zeros(1)])
+        model.compile(loss="mse")
+    assert only(ask(concepts, cl.Probe(plain, measure="logit"))).verdict == "raises"
+    assert only(ask(concepts, bounded, target=1)).verdict == "raises"
+    with pytest.raises(cl.ConceptLabError, match="Use target=1"):
+        ask(concepts, bounded)
+
+
+@pytest.mark.skipif(keras.backend.backend() != "tensorflow", reason="only TensorFlow has string tensors")
+def test_a_model_that_feels_its_padding_is_probed_as_one_batch_but_not_questioned():
+    vectorizer = layers.TextVectorization()
+    vectorizer.adapt(zoo.TEXTS)
+    top = [layers.Embedding(20, 4, "glorot_normal"), layers.GlobalAveragePooling1D(), zoo.classes()]
+    model = keras.Sequential([keras.Input((), dtype="string"), vectorizer, *top])
+    found = cl.Probe(model, batch_size=2).activations(zoo.TEXTS, "head")["head"]
+    np.testing.assert_allclose(found, model(keras.ops.convert_to_tensor(zoo.TEXTS)), atol=1e-6)
+    with pytest.raises(cl.ConceptLabError, match="output_sequence_length"):
+        cl.tcav(model, zoo.TEXTS, target=0, concepts={"c": zoo.TEXTS}, background=zoo.TEXTS * 3)
+
+
+def test_an_edit_of_whole_numbers_may_give_fractions_for_some(ask, rng):
+    inputs = rng.integers(9, size=(40, 6))
+    found = only(ask([cl.Concept.from_edit("c", lambda row: row + (0.5 if row[1] % 2 else 1))], inputs=inputs))
+    assert found.effect == pytest.approx(np.where(inputs[:, 1] % 2, 0.5, 1).mean())
+
+
+def test_an_edit_takes_no_versus():
+    with pytest.raises(cl.ConceptLabError, match="`versus` goes only with examples"):
+        cl.Concept("c", edit=np.negative, versus=np.eye(6))

@@ -19,6 +19,15 @@ _preprocess_option = click.option(
 )
 
 
+def _source_option(name: str, help: str) -> Callable[[Any], Any]:
+    def only(context: click.Context, parameter: click.Parameter, sources: tuple[str, ...]) -> str:
+        if len(sources) > 1:  # click would keep the last and drop the rest
+            raise click.BadParameter("give it once. Subfolders are read too.")
+        return sources[0]
+
+    return click.option(name, required=True, multiple=True, metavar="SOURCE", callback=only, help=help)
+
+
 def _output_option(name: str, help: str) -> Callable[[Any], Any]:
     def check(context: click.Context, parameter: click.Parameter, path: Path | None) -> Path | None:
         if path and not path.expanduser().parent.is_dir():
@@ -63,7 +72,7 @@ def layers(model: str, inputs: str | None, preprocess: str | None, as_json: bool
 
 @main.command()
 @click.argument("model")
-@click.option("--inputs", required=True, metavar="SOURCE", help="Examples of the target.")
+@_source_option("--inputs", "Examples of the target.")
 @click.option(
     "--target", required=True, help="A class index or name, a contrast such as '2,3,4 vs 0,1', or file.py:function."
 )
@@ -81,7 +90,7 @@ def layers(model: str, inputs: str | None, preprocess: str | None, as_json: bool
     metavar="[NAME=]file.py:function",
     help="A concept given as an edit of one example.",
 )
-@click.option("--background", required=True, metavar="SOURCE", help="A pool of ordinary data.")
+@_source_option("--background", "A pool of ordinary data.")
 @click.option(
     "--layer",
     "layer_names",

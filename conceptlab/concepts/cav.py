@@ -30,6 +30,7 @@ class CAV:
     vector: np.ndarray  # of unit length, in the shape of the layer's activations
     accuracy: float  # cross-validated and balanced
     anchors: tuple[float, float]  # where the others' mean and the concept's mean lie along the vector
+    notes: tuple[str, ...]  # what was left out, and why
     settings: Mapping[str, Any]
 
     def score(self, model: Any, inputs: Any) -> np.ndarray:
@@ -48,20 +49,30 @@ class CAV:
     @classmethod
     def from_fields(cls, fields: Mapping[str, Any]) -> "CAV":
         accuracy = np.nan if fields["accuracy"] is None else fields["accuracy"]
-        return cls(**{**fields, "accuracy": accuracy, "anchors": tuple(fields["anchors"])})
+        return cls(
+            **{**fields, "accuracy": accuracy, "anchors": tuple(fields["anchors"]), "notes": tuple(fields["notes"])}
+        )
 
     def __post_init__(self) -> None:
         self.vector.flags.writeable = False
 
     def __repr__(self) -> str:
-        return f"<CAV {self.concept!r} at {self.layer}: {self.settings['cav']}, accuracy {self.accuracy:.2f}>"
+        heading = f"<CAV {self.concept!r} at {self.layer}: {self.settings['cav']}, accuracy {self.accuracy:.2f}>"
+        return "\n".join([heading, *self.notes])
 
     def _score(self, model: Any, inputs: Any) -> tuple[ExampleSet, np.ndarray]:
         probe = as_probe(model)
-        if probe.describe()["fingerprint"] != self.settings["fingerprint"]:
+        now = probe.describe()
+        if now["fingerprint"] != self.settings["fingerprint"]:
             raise ConceptLabError(f"The CAV {self.concept!r} was fitted on a model with other weights. Fit it again.")
+        for option in ("preprocess", "forward"):
+            if {now[option], self.settings[option]} - {None, "0-255"} and now[option] != self.settings[option]:
+                raise ConceptLabError(
+                    f"The CAV {self.concept!r} was fitted with {option}={self.settings[option]!r}, and is now given "
+                    f"{now[option]!r}. Pass a Probe with the options that it was fitted with."
+                )
         feed = probe.feed(self.layer)
-        examples = feed.read(inputs, "the inputs")
+        examples = feed.read(inputs, "the inputs").with_notes_as_warnings()
         runner = probe.runner(feed, [examples], self.layer, text_length=self.settings["text_length"])
         if runner.shapes[self.layer] != self.vector.shape:
             raise ConceptLabError(
@@ -119,7 +130,15 @@ def fit_cav(
     accuracy = fitter.accuracy(sample, in_concept, np.concatenate([examples.groups[:SAMPLE] for examples in sets]), rng)
     settings = {"cav": fitter.name, "rng": seed, "text_length": runner.text_length}
     anchors = float(vector @ low), float(vector @ high)
-    return CAV(concept.name, name, vector.reshape(runner.shapes[name]), accuracy, anchors, probe.describe() | settings)
+    return CAV(
+        concept.name,
+        name,
+        vector.reshape(runner.shapes[name]),
+        accuracy,
+        anchors,
+        tuple(study.notes),
+        probe.describe() | settings,
+    )
 
 
 def _mean(runner: Runner, examples: ExampleSet, layer: str, sample: np.ndarray) -> np.ndarray:

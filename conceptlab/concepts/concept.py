@@ -26,6 +26,8 @@ class Concept:
             raise ConceptLabError(f"A concept's name must be a text, not {self.name!r:.60}.")
         if (self.examples is None) == (self.edit is None):
             raise ConceptLabError(f"The concept {self.name!r} needs either examples or an edit.")
+        if (self.versus if self.edit is not None else self.input) is not None:
+            raise ConceptLabError(f"In {self.name!r}, `versus` goes only with examples, and `input` only with an edit.")
         if not (self.edit is None or callable(self.edit) or _is_word_swap(self.edit)):
             raise ConceptLabError(
                 f"The edit of {self.name!r} must be a function of one example, "

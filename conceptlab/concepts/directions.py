@@ -13,6 +13,8 @@ from conceptlab.stats.draws import generator, subsets
 from conceptlab.stats.effects import centre_rows
 from conceptlab.stats.presence import Presence, presence
 
+_MOST_SCORED = 4000  # examples of each side that the runs draw from; more would change only the memory
+
 
 class Sides:
     """A concept's examples and the others, side by side. `kept` marks the others that take part."""
@@ -22,8 +24,10 @@ class Sides:
         self.groups = np.concatenate([ours.examples.groups, theirs.examples.groups[kept]])
         self.in_concept = np.arange(len(self.groups)) < len(ours.examples)
 
-    def derivatives(self, target: int, layer: str) -> np.ndarray:
-        return np.hstack([self.ours.derivatives[target][layer], self.theirs.derivatives[target][layer][:, self.kept]])
+    def derivatives(self, target: int, layer: str, rows: slice, most: int | None = None) -> np.ndarray:
+        """Those rows of gradients, by the first `most` examples of each side."""
+        ours, theirs = (side.derivatives[target][layer][rows] for side in (self.ours, self.theirs))
+        return np.hstack([ours[:, :most], theirs[:, np.flatnonzero(self.kept)[:most]]])
 
 
 class Direction:
@@ -36,6 +40,8 @@ class Direction:
         self._sampled = sides.kept[:SAMPLE]
         self._sizes = len(self._ours), int(self._sampled.sum())
         self._columns = np.r_[: self._sizes[0], len(sides.ours.examples) + np.arange(self._sizes[1])]
+        self._scored_sizes = min(len(sides.ours.examples), _MOST_SCORED), min(int(sides.kept.sum()), _MOST_SCORED)
+        self._scored = np.r_[: self._scored_sizes[0], len(sides.ours.examples) + np.arange(self._scored_sizes[1])]
 
     def accuracy(self) -> float:
         if not self._sizes[1]:
@@ -56,14 +62,19 @@ class Direction:
     def score(self, target: int, gradients: Gradients) -> float:
         """The share of inputs whose derivative along the CAV is positive, averaged over the runs."""
         singles = gradients.singles
-        tied = gradients.tied(self._sides.groups)[singles]
-        derivatives = centre_rows(self._sides.derivatives(target, self._layer)[singles], tied)
+        tied = gradients.tied(self._sides.groups[self._scored], singles)
+        derivatives = centre_rows(self._sides.derivatives(target, self._layer, singles, _MOST_SCORED), tied)
         if self._classifier.estimator is None:
             return float(np.mean(self._mean_weights @ derivatives.T > 0))
         if not self._sizes[1]:
             return np.nan
         if self._embedded:
-            return float(np.mean(in_coordinates(self._features, derivatives[:, self._columns]) @ self._cavs.T > 0))
+            return float(
+                np.mean(
+                    in_coordinates(self._features, derivatives[:, np.isin(self._scored, self._columns)]) @ self._cavs.T
+                    > 0
+                )
+            )
         return float(np.mean(gradients.rows[self._layer][singles] @ self._cavs.T > 0))
 
     @cached_property
@@ -96,13 +107,11 @@ class Direction:
     @cached_property
     def _mean_weights(self) -> sparse.csr_array:
         """Each run's difference of means, as weights on the examples."""
-        ours, theirs = self._draws(len(self._sides.ours.examples), int(self._sides.kept.sum()))
+        ours, theirs = self._draws(*self._scored_sizes)
         sizes = ours.shape[1], theirs.shape[1]
         weights = np.tile(np.repeat([1 / sizes[0], -1 / sizes[1]], sizes), self._runs)
         starts = np.arange(self._runs + 1) * sum(sizes)
-        return sparse.csr_array(
-            (weights, np.hstack([ours, theirs]).ravel(), starts), (self._runs, len(self._sides.groups))
-        )
+        return sparse.csr_array((weights, np.hstack([ours, theirs]).ravel(), starts), (self._runs, len(self._scored)))
 
     @cached_property
     def _cavs(self) -> np.ndarray:

@@ -42,6 +42,7 @@ def make_pairs(concept: Concept, examples: ExampleSet, most: int | None = None) 
         if remove is None and len(changed) < _CHECKED_FOR_SWAP:
             swap_check.see(*pair)
         stores = stores or [batches.map_parts(partial(_room_for, most), side) for side in pair]
+        stores = [batches.map_parts(_able_to_hold, store, side) for store, side in zip(stores, pair, strict=True)]
         for store, side in zip(stores, pair, strict=True):
             for column, value in zip(batches.parts(store), batches.parts(side), strict=True):
                 column[len(changed)] = value
@@ -69,6 +70,11 @@ def _each(examples: ExampleSet) -> Any:
 def _room_for(count: int, value: Any) -> np.ndarray:
     value = np.asarray(value)
     return batches.allocate((count, *value.shape), object if value.dtype.kind in "OU" else value.dtype)
+
+
+def _able_to_hold(column: np.ndarray, value: Any) -> np.ndarray:
+    """An edit of whole numbers may give fractions only for some examples."""
+    return column.astype(np.float32) if column.dtype.kind in "biu" and np.asarray(value).dtype.kind == "f" else column
 
 
 def _functions(concept: Concept) -> tuple[Any, Any]:

@@ -52,13 +52,13 @@ class Gradients:
         """Each input's gradient also depends on one example of these groups."""
         self._ties.append(groups)
 
-    def tied(self, groups: np.ndarray) -> np.ndarray:
+    def tied(self, groups: np.ndarray, chosen: slice) -> np.ndarray:
         """Rows x examples: whether the row's gradient came from the example's own group."""
         rows = np.concatenate([self.unit_of, len(self.weights) + np.arange(self._extra)])
         ties = np.concatenate([np.concatenate([one, one[: self._extra]]) for one in self._ties])
         shape = (len(self.weights) + self._extra, max(ties.max(), groups.max()) + 1)
         marks = sparse.csc_array((np.ones(len(ties), bool), (np.tile(rows, len(self._ties)), ties)), shape=shape)
-        return marks[:, groups].toarray()
+        return marks[:, groups][chosen].toarray()
 
 
 @dataclass(frozen=True)

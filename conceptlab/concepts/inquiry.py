@@ -18,7 +18,7 @@ from conceptlab.model.runner import Runner
 from conceptlab.stats import groups as grouping
 from conceptlab.stats import permutation
 from conceptlab.stats.draws import generator
-from conceptlab.stats.effects import Estimate, directional_effect, mean_change
+from conceptlab.stats.effects import Estimate, directional_effect, mean_change, mean_difference
 
 BAND = 0.2  # standard deviations of the measure over the background
 _PATH_STEPS = 8
@@ -31,9 +31,11 @@ _PATH_CHECK_OTHERS = 1000
 class _Effect:
     estimate: Estimate
     p_value: float
+    above_chance: bool
     smallest_p: float
     elsewhere: tuple[str, Estimate] | None
     details: dict[str, Any]
+    typical_change: float = 0
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,8 @@ class Inquiry:
             BAND * float(values.std(ddof=1)) if options.min_effect is None else float(options.min_effect)
             for values in self._background.values
         ]
-        self._path_checks: dict[tuple[int, str], Gradients] = {}
+        self._path_gradients: dict[tuple[int, str], Gradients] = {}
+        self._path_others: dict[tuple[int, str, str, int], Observed] = {}
 
     def summaries(self) -> list[TargetSummary]:
         return [
@@ -108,7 +111,15 @@ class Inquiry:
                     kind=concept.kind,
                     **effect.details,
                 )
-                measured = Measured(finding, effect.estimate, effect.smallest_p, presence.shown, effect.elsewhere)
+                measured = Measured(
+                    finding,
+                    effect.estimate,
+                    effect.above_chance,
+                    effect.smallest_p,
+                    presence.shown,
+                    effect.elsewhere,
+                    effect.typical_change,
+                )
                 found[target, concept.name, layer] = measured
         return found
 
@@ -125,11 +136,11 @@ class Inquiry:
         kept = int(comparison.kept.sum())
         details = {"examples": len(comparison.examples), "others": kept, "left_out": len(comparison.others) - kept}
         effects = {}
-        for (target, layer), estimate, p_value in zip(rows, estimates, test.p_values, strict=True):
-            elsewhere = None
-            if self._options.gradient == "local" and estimate.within(self._bands[target]):
-                elsewhere = "along the path from the background", self._path_effect(comparison, target, layer)
-            effects[target, layer] = _Effect(estimate, float(p_value), test.smallest_possible, elsewhere, details)
+        for (target, layer), estimate, p_value, above in zip(rows, estimates, test.p_values, test.above, strict=True):
+            elsewhere = self._doubt(comparison, sides, target, layer) if estimate.within(self._bands[target]) else None
+            effects[target, layer] = _Effect(
+                estimate, float(p_value), above, test.smallest_possible, elsewhere, details
+            )
         return effects
 
     def _edit_effects(self, comparison: Comparison) -> dict[tuple[int, str], _Effect]:
@@ -148,7 +159,15 @@ class Inquiry:
                 "left_out": pairs.unchanged,
                 "probability_change": probability_change,
             }
-            effect = _Effect(mean_change(changes), float(test.p_values[0]), test.smallest_possible, elsewhere, details)
+            effect = _Effect(
+                mean_change(changes),
+                float(test.p_values[0]),
+                test.above[0],
+                test.smallest_possible,
+                elsewhere,
+                details,
+                float(np.abs(changes).mean()),
+            )
             effects |= {(target, layer): effect for layer in self._runner.sites}
         return effects
 
@@ -161,16 +180,25 @@ class Inquiry:
         probability_change = grouping.weights(groups) @ (after.probabilities[0] - before.probabilities[0])
         return grouping.means(after.values[0] - before.values[0], groups), float(probability_change)
 
-    def _path_effect(self, comparison: Comparison, target: int, layer: str) -> Estimate:
-        if (target, layer) not in self._path_checks:
+    def _doubt(self, comparison: Comparison, sides: Sides, target: int, layer: str) -> tuple[str, Estimate] | None:
+        """A second look, before a small effect clears a concept."""
+        values = np.concatenate([sides.ours.values[target], sides.theirs.values[target][sides.kept]])
+        if (outputs := mean_difference(values, sides.in_concept, sides.groups)).beyond(self._bands[target]):
+            return "in the outputs for the concept's own examples", outputs
+        if self._options.gradient == "path":
+            return None
+
+        if (target, layer) not in self._path_gradients:
             steps = min(math.ceil(_PATH_CHECK_POINTS / len(self._study.inputs[target])), _PATH_STEPS)
-            self._path_checks[target, layer] = self._along_path(target, [layer], steps)
-        gradients = self._path_checks[target, layer]
-        others = comparison.others[comparison.kept][: max(_PATH_CHECK_OTHERS, 4 * len(comparison.examples))]
-        ours, theirs = (
-            observe(self._runner, side, (), [gradients], sample=0) for side in (comparison.examples, others)
-        )
-        return _effect(Sides(ours, theirs, np.ones(len(others), bool)), 0, gradients, layer)[0]
+            self._path_gradients[target, layer] = self._along_path(target, [layer], steps)
+        gradients = self._path_gradients[target, layer]
+        count = min(max(_PATH_CHECK_OTHERS, 4 * len(comparison.examples)), len(comparison.others))
+        key = target, layer, comparison.others.role, count
+        if key not in self._path_others:
+            self._path_others[key] = observe(self._runner, comparison.others[:count], (), [gradients], sample=0)
+        ours = observe(self._runner, comparison.examples, (), [gradients], sample=0)
+        along = Sides(ours, self._path_others[key], comparison.kept[:count])
+        return "along the path from the background", _effect(along, 0, gradients, layer)[0]
 
     def _along_path(self, target: int, layers: list[str], steps: int) -> Gradients:
         inputs, rng = self._study.inputs[target], generator(self._options.seed, "path")
@@ -178,8 +206,5 @@ class Inquiry:
 
 
 def _effect(sides: Sides, target: int, gradients: Gradients, layer: str) -> tuple[Estimate, np.ndarray]:
-    derivatives, tied = (
-        sides.derivatives(target, layer)[gradients.units],
-        gradients.tied(sides.groups)[gradients.units],
-    )
+    derivatives, tied = sides.derivatives(target, layer, gradients.units), gradients.tied(sides.groups, gradients.units)
     return directional_effect(derivatives, tied, gradients.weights, sides.in_concept, sides.groups)

@@ -1,10 +1,11 @@
 """The activations of a set's first examples at one layer, and their inner products."""
 
 import os
+import threading
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager
+from contextlib import ExitStack, contextmanager
 from functools import cache
-from typing import Any
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
@@ -64,9 +65,18 @@ def inner_products(left: Rows, right: Rows, centre: np.ndarray | None = None) ->
         return sum(pool.map(product, range(0, len(left[0]), _COLUMNS_AT_ONCE)), np.zeros((len(left), len(right))))
 
 
-def own_threads_only() -> AbstractContextManager[Any]:
+_limit_lock = threading.Lock()
+
+
+@contextmanager
+def own_threads_only() -> Iterator[None]:
     """OpenBLAS's threads spin after every product and slow the network's, so the strips are shared out instead."""
-    return _openblas().limit(limits=1)
+    with ExitStack() as undo:
+        # Only the first of overlapping calls sets the limit: a second would restore the first one's.
+        if _limit_lock.acquire(blocking=False):
+            undo.callback(_limit_lock.release)
+            undo.enter_context(_openblas().limit(limits=1))
+        yield
 
 
 @cache

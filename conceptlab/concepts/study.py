@@ -52,7 +52,10 @@ class Study:
 def inputs_by_target(inputs: Any, target: Any) -> list[tuple[Any, Any]]:
     if target is None:
         if not isinstance(inputs, Mapping) or not inputs:
-            raise ConceptLabError("Give a target, or give `inputs` as a dict from each target to its examples.")
+            raise ConceptLabError(
+                "Give a target (0 for a single regression output), "
+                "or give `inputs` as a dict from each target to its examples."
+            )
         asked = list(inputs.items())
     elif isinstance(target, list | tuple | range):
         if not (isinstance(inputs, Mapping) and target and all(one in inputs for one in target)):

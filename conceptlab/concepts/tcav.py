@@ -18,7 +18,7 @@ from conceptlab.model.probe import as_probe
 from conceptlab.stats import permutation
 from conceptlab.stats.draws import as_seed
 
-MOST_RUNS = 100_000
+MOST_RUNS = 10_000
 MOST_DRAWS = 10_000_000
 
 

@@ -18,10 +18,12 @@ class Measured:
 
     finding: Finding
     estimate: Estimate
+    above_chance: bool
     smallest_p: float
     shown: bool  # do the inputs surely show the concept?
-    # Where else the effect must be negligible, for the model not to be merely saturated at the inputs.
-    elsewhere: tuple[str, Estimate] | None = None
+    # Where else the effect must be negligible, lest the model is saturated or goes round the layer.
+    elsewhere: tuple[str, Estimate] | None
+    typical_change: float  # the mean size of an edit's changes, whatever their signs
 
 
 def decide(measured: Measured, p_adjusted: float, tests: int, alpha: float) -> Finding:
@@ -34,15 +36,20 @@ def decide(measured: Measured, p_adjusted: float, tests: int, alpha: float) -> F
         reason = f"too few independent examples to reach significance; about {max(more, 5)} more are needed"
         return replace(finding, reason=reason)
     if p_adjusted <= alpha and (estimate.low > 0 or estimate.high < 0) and size >= band:
+        if measured.above_chance != (estimate.value > 0):
+            return replace(finding, reason="within groups it goes the other way; compare examples of the same groups")
         relied_on = measured.shown and abs(finding.reliance) >= band
         return replace(finding, verdict="raises" if estimate.value > 0 else "lowers", relied_on=relied_on)
+    if size <= band < measured.typical_change:
+        reason = f"it moves single examples by about {measured.typical_change:.2g} in both directions, which cancel"
+        return replace(finding, reason=f"{reason}; make the edit go one way")
     if estimate.within(band):
         if measured.elsewhere is None or measured.elsewhere[1].within(band):
             return replace(finding, verdict="negligible")
         where, other = measured.elsewhere
-        found = f"small at these inputs, but {other.value:+.3g} ({other.low:+.3g} to {other.high:+.3g}) {where}"
+        found = f"{where} the effect is {other.value:+.3g} ({other.low:+.3g} to {other.high:+.3g})"
         if abs(other.value) > band:
-            return replace(finding, reason=f"{found}, so the model may be saturated; more examples would not settle it")
+            return replace(finding, reason=f"{found}, so the model may be saturated, or use it by another way")
         return replace(finding, reason=f"{found}; {_what_would_settle(finding, other, band - abs(other.value))}")
     if size < band:
         problem, margin = "the interval reaches past the band of negligible effects", band - size

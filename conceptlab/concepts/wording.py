@@ -15,7 +15,7 @@ def measure_name(target: TargetSummary) -> str:
 def number(value: float, scale: float) -> str:
     """Signed, with two decimals, or more where the model's whole `scale` is small."""
     decimals = 1 - math.floor(math.log10(scale)) if 0 < scale < 0.1 else 2
-    return "n/a" if math.isnan(value) else f"{value:+z.{decimals}f}"
+    return "n/a" if math.isnan(value) else f"{value:+z.{decimals}f}" if decimals < 7 else f"{value:+z.1e}"
 
 
 def warning(target: TargetSummary) -> str | None:
@@ -50,11 +50,16 @@ def sentence(target: TargetSummary, rows: Sequence[Finding]) -> str:
         side = "for" if lead.verdict == "raises" else "as evidence against"
         text = f"The model relies on {concept} {side} {target.name}: {moves}"
     else:
-        shown = "these inputs hardly show it"
-        if not (lead.presence < 0.5 and lead.presence * abs(lead.effect) < lead.band):
-            shown = "it is unclear whether these inputs owe it anything"
-        text = f"{concept} would {lead.verdict[:-1]} {target.name}, but {shown}: {moves}"
+        text = f"{concept} would {lead.verdict[:-1]} {target.name}, but {_why_not_relied_on(lead)}: {moves}"
     return f"{text}{_disagreement(rows)}."
+
+
+def _why_not_relied_on(row: Finding) -> str:
+    if abs(row.reliance) < row.band:
+        return "these inputs hardly show it" if row.presence < 0.5 else "it gives these inputs little evidence"
+    if row.presence < 0:
+        return "these inputs show even less of it than what it was compared with"
+    return "the layer cannot say how far these inputs show it"
 
 
 def _disagreement(rows: Sequence[Finding]) -> str:

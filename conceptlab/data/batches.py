@@ -36,7 +36,7 @@ def length(batch: Batch) -> int:
 
 def as_array(values: Any) -> np.ndarray:
     """Texts are held as Python strings: NumPy's own pad every text to the longest."""
-    if isinstance(values, Sequence) and all(isinstance(value, str) for value in values):
+    if isinstance(values, Sequence) and any(isinstance(value, str) for value in values):
         return np.array(values, dtype=object)
     array = np.asarray(values.detach().cpu() if hasattr(values, "detach") else values)
     if array.dtype.kind in "OSUT":
@@ -54,7 +54,7 @@ def bytes_as_floats(part: np.ndarray) -> np.ndarray:
 
 def digest(example: Batch, precision: type = np.float32) -> str:
     """A hash of one example's content. Equal pixels hash alike as bytes and as floats."""
-    state = xxhash.xxh3_128()
+    state = xxhash.xxh3_128(ascii(sorted(example)).encode() if isinstance(example, dict) else b"")
     for part in parts(example):
         values = np.asarray(part)
         state.update(repr(values.shape).encode())

@@ -1,5 +1,6 @@
 """Examples with an identity each, so that copies, overlaps and groups can be seen across sets."""
 
+import warnings
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -21,27 +22,34 @@ class ExampleSet:
     source: Source
     rows: np.ndarray  # into `source`
     ids: np.ndarray  # equal for the same example in any set
+    bare_ids: np.ndarray  # what `ids` would be with no group labels
     groups: np.ndarray  # labels, None for an example on its own; integer codes after `prepare`
     notes: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, role: str, source: Source, groups: Sequence[Any] | None = None) -> "ExampleSet":
         labels = [_label(group) for group in groups or [None] * len(source.digests)]
-        ids = source.digests
+        ids = bare_ids = source.digests
         if not source.equal_means_copy:
             # Numbering the equal rows keeps them apart here, and matches them one to one in another set.
-            seen: Counter[str] = Counter()
-            ids = []
-            for digest, label in zip(source.digests, labels, strict=True):
-                seen[key := f"{digest} {label!a}"] += 1
-                ids.append(xxhash.xxh3_128_hexdigest(f"{key} {seen[key]}".encode()))
-        return cls(role, source, np.arange(len(ids)), np.array(ids, "S32"), np.array(labels, object))
+            ids = _numbered([f"{digest} {label!a}" for digest, label in zip(source.digests, labels, strict=True)])
+            order = np.argsort(ids)
+            bare_ids = list(np.array(_numbered([f"{source.digests[row]} None" for row in order]))[np.argsort(order)])
+        return cls(
+            role, source, np.arange(len(ids)), np.array(ids, "S32"), np.array(bare_ids, "S32"), np.array(labels, object)
+        )
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def __getitem__(self, chosen: Any) -> "ExampleSet":
-        return replace(self, rows=self.rows[chosen], ids=self.ids[chosen], groups=self.groups[chosen])
+        return replace(
+            self,
+            rows=self.rows[chosen],
+            ids=self.ids[chosen],
+            bare_ids=self.bare_ids[chosen],
+            groups=self.groups[chosen],
+        )
 
     def batch(self) -> Batch:
         return self.source.take(self.rows)
@@ -49,9 +57,24 @@ class ExampleSet:
     def name(self, position: int) -> str:
         return self.source.name(self.rows[position])
 
+    def with_notes_as_warnings(self) -> "ExampleSet":
+        """For calls that return bare arrays, which have no place for notes."""
+        for note in self.notes:
+            warnings.warn(note, stacklevel=4)
+        return self
+
     def outside(self, other: "ExampleSet") -> np.ndarray:
         """Which of these examples are not in `other`."""
         return ~np.isin(self.ids, other.ids)
+
+
+def _numbered(keys: list[str]) -> list[str]:
+    seen: Counter[str] = Counter()
+    ids = []
+    for key in keys:
+        seen[key] += 1
+        ids.append(xxhash.xxh3_128_hexdigest(f"{key} {seen[key]}".encode()))
+    return ids
 
 
 def _label(group: Any) -> str | None:
@@ -67,7 +90,12 @@ def prepare(sets: Sequence[ExampleSet]) -> list[ExampleSet]:
     Each comes back sorted by id. That order does not depend on the order given, and is as good as
     random, so the first few of a set are a fair sample of it.
     """
-    example, distinct = pd.factorize(np.concatenate([examples.ids for examples in sets]))
+    # Equal rows with different labels are different people, but a row with none may be any of them.
+    labelled = dict(
+        sorted(pair for one in sets for pair in zip(one.bare_ids, one.ids, strict=True) if pair[0] != pair[1])
+    )
+    ids = [np.array([labelled.get(own, own) for own in one.ids], "S32") if labelled else one.ids for one in sets]
+    example, distinct = pd.factorize(np.concatenate(ids))
     label, labels = pd.factorize(np.concatenate([examples.groups for examples in sets]))
     # One picture filed under two patients ties the two together.
     edges = example[label >= 0], len(distinct) + label[label >= 0]
@@ -75,9 +103,11 @@ def prepare(sets: Sequence[ExampleSet]) -> list[ExampleSet]:
     codes = connected_components(graph, directed=False)[1][example]
 
     prepared = []
-    for examples, groups in zip(sets, np.split(codes, np.cumsum([len(s) for s in sets])), strict=False):
+    for examples, shared_ids, groups in zip(
+        sets, ids, np.split(codes, np.cumsum([len(s) for s in sets])), strict=False
+    ):
         first = np.unique(examples.ids, return_index=True)[1]
         copies = len(examples) - len(first)
         notes = (f"Copies counted once in {examples.role}: {copies}.",) if copies else ()
-        prepared.append(replace(examples, groups=groups, notes=examples.notes + notes)[first])
+        prepared.append(replace(examples, ids=shared_ids, groups=groups, notes=examples.notes + notes)[first])
     return prepared

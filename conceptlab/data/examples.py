@@ -39,7 +39,7 @@ class Examples:
         self._limit = limit
         self._source: Any
         if isinstance(source, Examples):
-            self._source, self.skipped = source._source, source.skipped
+            self._source, self.skipped = source._source, list(source.skipped)
             self._groups = source._groups if groups is None else self._groups
             self._limit = min(filter(None, (limit, source._limit)), default=None)
         else:
@@ -58,6 +58,7 @@ class Examples:
             one_per_input = 1 < model_inputs == len(source) and not isinstance(source[0], str | dict | tuple)
             source = _as_batch(tuple(source) if one_per_input else source)
         if strings_are_paths and isinstance(source, np.ndarray) and batches.is_text(source):
+            self.skipped = []
             source = self._pictures(source.ravel())
         count = batches.length(source)
         if isinstance(self._groups, list) and len(self._groups) != count:

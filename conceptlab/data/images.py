@@ -48,6 +48,8 @@ def _pixels(content: bytes, channels: int) -> np.ndarray:
         raise ValueError(f"{image.width} x {image.height} is over the limit of {MOST_PIXELS:,} pixels")
     if image.format == "TIFF" and getattr(image, "n_frames", 1) > 1:
         raise ValueError("it has several pages; save one picture per file, or pass an array")
+    if image.format == "TIFF" and image.mode == "I":
+        raise ValueError("its signed or 32-bit values have no usual range; scale it and pass an array")
     ImageOps.exif_transpose(image, in_place=True)
     if image.mode.startswith(("I", "F")):
         # Pillow's own conversion clips deep greys at 255.

@@ -111,12 +111,13 @@ def compiled(function: Program, variables: Sequence[Any]) -> Program:
 
     def run(rows: Any, fixed: Any) -> Any:
         nonlocal current
+        used = current
         try:
-            return current(rows, fixed)
+            return used(rows, fixed)
         except Exception:
             # Models that branch on values, or read the batch size in Python, cannot be traced.
             # A real fault raises again below.
-            if current is not graph:
+            if used is not graph:
                 raise
         result = eager(function)(rows, fixed)
         current = eager(function)

@@ -43,7 +43,11 @@ def default_sites(
         and (index in after_arithmetic or not any(mark in type(steps[index].layer).__name__ for mark in _PLUMBING))
     ]
     narrows = _narrows(steps, trace)
-    ends = [index for index in ends if index in narrows] or ends
+    # Where branches meet only at the logits, as in a wide-and-deep model, that sum is the one whole layer.
+    sums = [
+        index for index in range(body.stop, len(steps)) if len(steps[index].inputs) > 1 and steps[index].site in usable
+    ]
+    ends = [index for index in ends if index in narrows] or [index for index in sums if index in narrows][:1] or ends
     # In a network with branches, a block ends where they join.
     joins = [end for before, end in pairwise([0, *ends]) if not narrows.issuperset(range(before, end))]
     candidates = [steps[index] for index in ([*joins, ends[-1]] if len(joins) >= len(_DEPTHS) else ends)]
@@ -88,7 +92,7 @@ def _narrows(steps: list[Step], trace: Trace) -> set[int]:
     """The steps that the whole signal passes through. At any other, a concept could go round the layer."""
     last_use = {id(part): index for index, step in enumerate(steps) for part in step.inputs}
     last_use |= {id(part): len(steps) for part in tree.flatten(trace.outputs)}
-    narrows, needed_until = set(), 0
+    narrows, needed_until = set(), max((last_use.get(id(part), 0) for part in trace.inputs), default=0)
     for index, step in enumerate(steps):
         passed_on = {id(part) for part in step.outputs}
         needed_until = max([needed_until, *(last_use[id(part)] for part in step.inputs if id(part) not in passed_on)])

@@ -1,6 +1,6 @@
 """Reads examples as a given model needs them, and turns them into the batches that it takes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -16,7 +16,7 @@ from conceptlab.data.sources import Arrays, Pictures
 from conceptlab.errors import ConceptLabError, gist
 from conceptlab.model import backend
 from conceptlab.model.network import Network
-from conceptlab.model.pictures import SCALINGS, SOME_SIZE, PictureInput, looks_scaled, noise
+from conceptlab.model.pictures import SCALINGS, SOME_SIZE, PictureInput, check_one_scale, looks_scaled, noise
 from conceptlab.model.slots import Slot, Slots
 
 Preprocess = str | Callable[[Any], Any] | None
@@ -58,6 +58,21 @@ class Feed:
             if (suspects := _not_finite(some.batch())).any():
                 self.batch(some[suspects])
         return examples
+
+    def check_together(self, sets: Sequence[ExampleSet]) -> None:
+        """Mistakes that would make sets, or examples, differ by something other than their content."""
+        if self._pictures.possible:
+            named = self.preprocess if isinstance(self.preprocess, str) else None
+            check_one_scale(sets, named)
+        if callable(self.preprocess):
+            alone, together = (tree.flatten(self.batch(sets[0][rows])) for rows in ([0], [0, -1]))
+            for one, two in zip(alone, together, strict=True):
+                same_shape = one.shape[1:] == two.shape[1:] and not batches.is_text(one)
+                if same_shape and not np.allclose(one[0], two[0], rtol=1e-4, atol=1e-5):
+                    raise ConceptLabError(
+                        "`preprocess` gives one example different results in different batches. It gets a whole "
+                        "batch, so take any mean or maximum per example, and do nothing random."
+                    )
 
     def keys(self, examples: ExampleSet) -> list[str]:
         """What the cache knows each example by: its content as the model, or fixed steps, will get it."""
@@ -130,7 +145,8 @@ class Feed:
             raise ConceptLabError(f"`preprocess` failed on a batch of examples ({gist(error)}).") from error
         if was_raw and self._pictures.scales_itself and looks_scaled(tree.flatten(batch)[0]):
             raise ConceptLabError(
-                "The model scales pixels itself, so `preprocess` would scale them a second time. Leave it out."
+                "The model scales pixels itself, so `preprocess` would scale them a second time. Leave it out; "
+                "if the model really was trained that way, pass arrays that are already scaled."
             )
         return batch
 
@@ -150,6 +166,8 @@ def _as_hub_input(part: np.ndarray) -> Any:
 
 
 def _as_arrays(values: Any) -> Any:
+    if values is None:
+        raise TypeError("it returned nothing")
     if isinstance(values, list) and not hasattr(values[0], "shape"):
         return batches.as_array(values)
     return batches.map_parts(

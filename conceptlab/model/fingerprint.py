@@ -2,66 +2,70 @@
 
 import json
 from contextlib import suppress
-from types import CodeType
 from typing import Any
 
 import keras
 import numpy as np
 import xxhash
+from keras import tree
 
+from conceptlab.data import batches
 from conceptlab.model import backend, names
+from conceptlab.model.network import Network, float_parts
 from conceptlab.model.shadow import LOCK
+from conceptlab.model.trace import trace
 
 # They change while the model computes the same thing.
 _BOOKKEEPING = {"built", "stop_training", "stop_evaluating", "stop_predicting", "training"}
 
 
 def of_weights(model: Any) -> str:
-    """The same on every backend, and after saving and loading."""
-    digests = (xxhash.xxh3_128_digest(backend.to_numpy(weight.value).tobytes()) for weight in model.weights)
-    # Sorted, because freezing a layer reorders its weights.
-    state = xxhash.xxh3_128(b"".join(sorted(digests)))
-    return state.hexdigest()
+    """The same on every backend, and after saving and loading. Sorted, because freezing a layer reorders them."""
+    return xxhash.xxh3_128_hexdigest(b"".join(sorted(_weights(model))))
 
 
-def of_computation(model: Any, *extras: Any) -> str:
-    """Covers all that can change an activation: weights, wiring, settings, vocabularies and layers' code."""
-    state = xxhash.xxh3_128(backend.NAME.encode())
+def of_computation(network: Network, batch: Any, preprocessor: Any, scaling: str | None) -> str:
+    """Covers what can change an activation: weights, wiring, settings and vocabularies by reading them, and
+    code of any kind by what it does."""
+    model = network.model
     with LOCK:
-        for weight in model.weights:
-            state.update(np.ascontiguousarray(backend.to_numpy(weight.value)).view(np.uint8).data)
-        facts = [_describe(extra) for extra in (*extras, getattr(model, "loss", None))]
-        for root in (model, *(extra for extra in extras if isinstance(extra, keras.Layer))):
+        facts = [backend.NAME, scaling, _weights(model), _loss(getattr(model, "loss", None)), _response(network, batch)]
+        for root in (model, preprocessor) if isinstance(preprocessor, keras.Layer) else (model,):
             with suppress(Exception):  # subclassed models need not have a config
                 facts.append(json.dumps(root.get_config(), default=lambda value: type(value).__name__))
             for path, layer in {"": root, **names.layer_paths(root, inside_loops=True)}.items():
                 settings = {
-                    name: _describe(value)
-                    for name, value in list(vars(layer).items())
-                    if name[0] != "_" and name not in _BOOKKEEPING and not name.endswith("_function")
+                    name: value
+                    for name, value in vars(layer).items()
+                    if name[0] != "_" and name not in _BOOKKEEPING and isinstance(value, int | float | str)
                 }
-                vocabulary = layer.get_vocabulary() if hasattr(layer, "get_vocabulary") else None
-                facts += [path, _describe(type(layer).call), {k: v for k, v in settings.items() if v}, vocabulary]
-    state.update(ascii(facts).encode())
-    return state.hexdigest()
+                facts += [path, settings, layer.get_vocabulary() if hasattr(layer, "get_vocabulary") else None]
+    return xxhash.xxh3_128_hexdigest(ascii(facts).encode())
 
 
-def _describe(value: Any, depth: int = 3) -> Any:
-    """Plain values and code, without the addresses that differ between processes."""
-    if isinstance(value, bool | int | float | str | np.generic):
-        return repr(value)
-    if isinstance(value, np.ndarray):
-        return xxhash.xxh3_64_hexdigest(value.tobytes())
-    if isinstance(value, keras.losses.Loss):
-        return type(value).__name__, value.get_config().get("from_logits")
-    if depth and isinstance(value, dict | list | tuple):
-        return [_describe(item, depth - 1) for item in (value.values() if isinstance(value, dict) else value)]
-    code = getattr(value, "__code__", value)
-    if depth and isinstance(code, CodeType):
-        captured = []
-        with suppress(ValueError):  # a variable that is not yet assigned
-            captured = [cell.cell_contents for cell in getattr(value, "__closure__", None) or ()]
-        used = [getattr(value, "__globals__", {}).get(name) for name in code.co_names]
-        plain = [item for item in used if isinstance(item, bool | int | float | str)]
-        return code.co_code, code.co_names, _describe([*code.co_consts, *captured, *plain], depth - 1)
-    return None
+def _weights(model: Any) -> list[bytes]:
+    return [xxhash.xxh3_128_digest(backend.to_numpy(weight.value).tobytes()) for weight in model.weights]
+
+
+def _loss(loss: Any) -> Any:
+    return tree.map_structure(
+        lambda one: getattr(one, "__name__", one if isinstance(one, str) else type(one).__name__), loss
+    )
+
+
+def _response(network: Network, batch: Any) -> list[str]:
+    """What the last layers make of a fixed, made-up batch of the same shape, to four digits."""
+
+    def made_up(part: np.ndarray) -> np.ndarray:
+        if batches.is_text(part):
+            return np.full(part.shape, "the", object)
+        noise = np.random.default_rng(0).random(part.shape, np.float32)
+        return (noise if part.dtype.kind == "f" else noise < 0.8).astype(part.dtype)
+
+    # Some models take only real data; the rest of the fingerprint must then do.
+    with suppress(Exception):
+        run = trace(network, tree.map_structure(made_up, batch))
+        tensors = [*(part for step in run.steps[-4:] for part in step.outputs), *float_parts(run.outputs)]
+        values = [backend.to_numpy(tensor).astype(np.float32).ravel() for tensor in tensors]
+        return [f"{one @ np.cos(np.arange(len(one))):.3e}" for one in values]
+    return []

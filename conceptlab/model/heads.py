@@ -1,8 +1,9 @@
 """What each of a model's outputs means, and where its logits are."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal
 
 import keras
@@ -11,8 +12,8 @@ from keras import ops, tree
 from scipy import special
 
 from conceptlab.model import backend
-from conceptlab.model.network import Site
-from conceptlab.model.trace import Trace
+from conceptlab.model.network import Network, Site
+from conceptlab.model.trace import Trace, has_learned_weights
 
 Kind = Literal["exclusive", "independent", "regression"]
 
@@ -37,6 +38,7 @@ class Head:
     kind: Kind | None
     squashed: bool = False  # the output is a probability
     site: Site | None = None  # of its logits, if they are not the output itself
+    trained_as: Kind | None = None  # what the compiled loss says
 
     @property
     def has_classes(self) -> bool:
@@ -59,9 +61,9 @@ class Head:
         return ops.log(output) if self.kind == "exclusive" else ops.log(output) - ops.log1p(-output)
 
 
-def find_heads(model: Any, trace: Trace) -> list[Head]:
+def find_heads(network: Network, pair: Any, trace: Trace) -> list[Head]:
     """A head for each floating-point output."""
-    heads = []
+    model, heads = network.model, []
     outputs = tree.flatten_with_path(trace.outputs)
     for position, (path, output) in enumerate(outputs):
         if not backend.is_float(output):
@@ -72,8 +74,16 @@ def find_heads(model: Any, trace: Trace) -> list[Head]:
         if not keyed and len(getattr(model, "output_names", None) or ()) == len(outputs):
             name = model.output_names[position]
         values = _values(output)
-        loss = _loss_of(getattr(model, "loss", None), name, position)
-        heads.append(Head(name, position, values.shape[1:], *_meaning(values, trace, loss)))
+        by_loss = _kind_of(_loss_of(getattr(model, "loss", None), name, position))
+        heads.append(
+            Head(
+                name,
+                position,
+                values.shape[1:],
+                *_meaning(values, trace, by_loss, partial(_trial, network, pair, position)),
+                by_loss,
+            )
+        )
     return heads
 
 
@@ -81,36 +91,59 @@ def _values(tensor: Any) -> np.ndarray:
     return backend.to_numpy(tensor).astype(float)
 
 
-def _meaning(output: np.ndarray, trace: Trace, loss: Any) -> tuple[Kind | None, bool, Site | None]:
+def _trial(network: Network, pair: Any, position: int, site: Site, values: np.ndarray) -> np.ndarray:
+    """One output, when the tensor at `site` is replaced."""
+
+    def run(batch: Any, replacement: Any) -> Any:
+        outputs = network.tapped(batch, {site: lambda tensor: ops.cast(replacement, tensor.dtype)})
+        return ops.cast(tree.flatten(outputs)[position], "float32")
+
+    with keras.StatelessScope():
+        return backend.eager(run, network.own_graphs)(pair, values.astype(np.float32)).astype(float)
+
+
+def _meaning(
+    output: np.ndarray, trace: Trace, kind: Kind | None, trial: Callable[[Site, np.ndarray], np.ndarray]
+) -> tuple[Kind | None, bool, Site | None]:
+    """The head's kind, whether it gives probabilities, and the site of its logits. `kind` is the loss's."""
+    rng = np.random.default_rng(0)
+
+    def squashes_to(logits: np.ndarray, squash: str, expected: np.ndarray) -> bool:
+        found = _SQUASHES[squash][0](logits).reshape(expected.shape)
+        return np.allclose(found, expected, rtol=0.02, atol=0.02 if squash == "log_softmax" else 1e-5)
+
     # Logits are known by their values, which also finds them behind a reshape, a cast or `ops.softmax`.
-    for site, squash, tensor in _candidates(trace, output):
-        function, kind = _SQUASHES[squash]
-        if math.prod(tensor.shape) == output.size:
-            dtype = keras.backend.standardize_dtype(tensor.dtype)
-            precision, smallest = (0.05, 1e-4) if dtype.endswith("16") else (1e-3, 1e-30)
-            squashed = function(_values(tensor)).reshape(output.shape)
-            smallest = max(smallest, 1e-5 * (squash == "log_softmax"))
-            if np.allclose(squashed, output, rtol=precision, atol=smallest):
-                return kind, squash != "log_softmax", site
+    # A saturated output agrees with any large number, so a match must also hold for made-up ones.
+    for site, squash, tensor in _candidates(trace):
+        if math.prod(tensor.shape) == output.size and squashes_to(_values(tensor), squash, output):
+            logits = rng.uniform(-3, -1, tuple(tensor.shape))
+            if squashes_to(logits, squash, trial(site, logits)):
+                return _SQUASHES[squash][1], squash != "log_softmax", site
 
-    name = getattr(loss, "__name__", loss if isinstance(loss, str) else type(loss).__name__)
-    name = name.lower().replace("_", "")
-    by_loss = next((kind for kind, marks in _LOSSES.items() if any(mark in name for mark in marks)), None)
-    in_range = by_loss != "regression" and bool(((output >= 0) & (output <= 1)).all())
-    if in_range and output.ndim > 1 and output.shape[-1] > 1 and np.allclose(output.sum(axis=-1), 1, atol=1e-3):
+    if kind == "regression" or not 0 <= output.min() <= output.max() <= 1:
+        return kind, False, None
+    # Probabilities stay in range whatever the last weights give; logits that happen to be small do not.
+    for step in [step for step in trace.steps if has_learned_weights(step) and len(step.outputs) == 1][-1:]:
+        fused = [site for site, _, _ in trace.squashed if (site.path, site.call) == (step.site.path, step.site.call)]
+        wild = 30 * rng.standard_normal(tuple(step.outputs[0].shape))
+        output = np.concatenate([output, *(trial((*fused, step.site)[0], sign * wild) for sign in (1, -1))])
+    sums_to_one = output.ndim > 1 and output.shape[-1] > 1 and np.allclose(output.sum(axis=-1), 1, atol=0.01)
+    if sums_to_one and kind != "independent":
         return "exclusive", True, None
-    from_logits = "hinge" in name or (hasattr(loss, "get_config") and loss.get_config().get("from_logits"))
-    return by_loss, in_range and by_loss == "independent" and not from_logits, None
+    return kind, bool(output.min() >= 0 and output.max() <= 1), None
 
 
-def _candidates(trace: Trace, output: np.ndarray) -> Iterator[tuple[Site, str, Any]]:
+def _candidates(trace: Trace) -> Iterator[tuple[Site, str, Any]]:
     yield from reversed(trace.squashed)
-    if output.any():  # the zeros of a ReLU would pass for a sigmoid of its input
-        for step in reversed(trace.steps):
-            if len(step.outputs) == 1 and math.prod(step.outputs[0].shape[1:]) > 1:
-                yield from ((step.site, squash, step.outputs[0]) for squash in ("softmax", "sigmoid"))
-            elif len(step.outputs) == 1:
-                yield step.site, "sigmoid", step.outputs[0]
+    for step in reversed(trace.steps):
+        for squash in ("sigmoid", "softmax") if len(step.outputs) == 1 else ():
+            if squash == "sigmoid" or math.prod(step.outputs[0].shape[1:]) > 1:
+                yield step.site, squash, step.outputs[0]
+
+
+def _kind_of(loss: Any) -> Kind | None:
+    name = getattr(loss, "__name__", loss if isinstance(loss, str) else type(loss).__name__).lower().replace("_", "")
+    return next((kind for kind, marks in _LOSSES.items() if any(mark in name for mark in marks)), None)
 
 
 def _loss_of(loss: Any, name: str, position: int) -> Any:

@@ -68,6 +68,8 @@ def resolve(target: Target, survey: Survey, measure: str | None, class_names: Cl
         raise ConceptLabError(f"The probabilities in {head.name!r} have no single logits. Use measure='margin'.")
 
     width = math.prod(head.shape)
+    if width == 1:
+        kind = _for_one_unit(head, kind, target)
     binary = width == 1 and (kind != "output" or head.kind == "independent")
     count = 2 if binary else width
     names = _names(class_names, head, count, several_heads=len(survey.heads) > 1)
@@ -105,10 +107,18 @@ def resolve(target: Target, survey: Survey, measure: str | None, class_names: Cl
     classifies = head.kind != "regression" and (kind != "output" or head.kind is not None)
     name = " against ".join(", ".join(names[one] if names else str(one) for one in side) for side in classes)
     name = prefix + (name if names else f"{'class' if classifies else 'output'} {name}")
-    kind = "logit" if binary and kind == "margin" else kind
     reads = tuple(dict.fromkeys([head.logits_entry, entry]))
     key = (entry, binary, kind == "output")
     return Measure(label, name, kind, reads, formula, key, weights, verdicts if classifies else None)
+
+
+def _for_one_unit(head: Head, kind: str, target: Target) -> str:
+    """Target 0 is a classifier's negative class but a regression's value, so a mix-up would flip every sign."""
+    if head.kind == "exclusive" and head.squashed:
+        raise ConceptLabError(f"The output {head.name!r} is a softmax of one unit, which is always 1. Use a sigmoid.")
+    if head.kind == "independent" and head.trained_as == "regression" and target == 0:
+        raise ConceptLabError(f"The output {head.name!r} is one sigmoid, for which 0 means its opposite. Use target=1.")
+    return "output" if head.kind == "regression" else "logit" if kind == "margin" else kind
 
 
 def _head(target: Target, heads: list[Head]) -> Head:

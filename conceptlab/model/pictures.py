@@ -1,6 +1,6 @@
 """How a model takes pictures: their size and layout, and who scales their pixels."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
@@ -9,6 +9,8 @@ import keras
 import numpy as np
 from keras import tree
 
+from conceptlab.data import batches
+from conceptlab.data.example_set import ExampleSet
 from conceptlab.data.images import PictureFormat, Resize
 from conceptlab.errors import ConceptLabError
 from conceptlab.model import backend
@@ -50,6 +52,31 @@ def looks_scaled(values: np.ndarray) -> bool:
     """Were these, once pixels from 0 to 255, brought to about unit size or centred?"""
     low, high = float(values.min()), float(values.max())
     return 0.2 < max(-low, high) < 20 or (-200 < low < -50 and high < 200)
+
+
+def check_one_scale(sets: Sequence[ExampleSet], scaling: str | None) -> None:
+    """Files beside arrays that were already scaled differ so much that any concept would seem to matter."""
+    peaks: dict[str, float] = {}
+    scaled = []
+    for examples in sets:
+        if examples.source.from_files:
+            peaks[examples.role] = 255
+            continue
+        values = examples[:16].batch()
+        if isinstance(values, np.ndarray) and values.ndim in (3, 4) and not batches.is_text(values):
+            peak = float(np.abs(values).max())
+            if values.ndim == 4 and values.shape[-1] <= 4:
+                peaks[examples.role] = peak
+            if peak < 5 and (values % 1).any():
+                scaled.append((examples.role, peak))
+    for role, peak in scaled:
+        raw = [other for other, high in peaks.items() if high > 20 * max(peak, 1)]
+        if raw or scaling not in (None, "0-255"):
+            clash = f"those of {raw[0]} are far larger" if raw else f"preprocess={scaling!r} takes 0 to 255"
+            raise ConceptLabError(
+                f"The pixels of {role} reach only {peak:.2g}, as if already scaled, and {clash}. "
+                "Give every set, and write any edit, on one scale."
+            )
 
 
 class PictureInput:

@@ -9,15 +9,14 @@ import numpy as np
 import pandas as pd
 import xxhash
 
-from conceptlab.data import batches
 from conceptlab.data.example_set import ExampleSet
 from conceptlab.data.images import RESIZES, Resize
 from conceptlab.errors import ConceptLabError, check_choice, check_whole_number
-from conceptlab.model import fingerprint, names
+from conceptlab.model import fingerprint, names, padding
 from conceptlab.model.cache import Cache
 from conceptlab.model.feed import Feed, Preprocess
 from conceptlab.model.measure import MEASURES, ClassNames, Measure, resolve
-from conceptlab.model.network import Network, open_vectorizers
+from conceptlab.model.network import Network
 from conceptlab.model.pictures import SCALINGS
 from conceptlab.model.runner import Runner, State, signature
 from conceptlab.model.shadow import LOCK
@@ -93,7 +92,8 @@ class Probe:
         if examples is None:
             state = self._state(feed, feed.made_up(), 1)
         else:
-            state = self._state_for(feed, [feed.read(examples, "the examples")])
+            pair = feed.read(examples, "the examples")[[0, -1]]
+            state = self._state(feed, feed.batch(pair), self._longest(feed, pair))
         rows = [
             (
                 layer.name,
@@ -118,8 +118,9 @@ class Probe:
 
     def _collect(self, source: Any, layers: Any, target: Target | None) -> dict[str, np.ndarray]:
         feed = self.feed(layers)
-        examples = feed.read(source, "the examples")
-        runner = self.runner(feed, [examples], layers)
+        examples = feed.read(source, "the examples").with_notes_as_warnings()
+        feed.check_together([examples])
+        runner = self._runner(feed, [examples], layers, self._longest(feed, examples))
         measure = None if target is None else self.measure(runner, target)
         found = {name: np.empty((len(examples), *shape), np.float32) for name, shape in runner.shapes.items()}
         for row in runner.backward(examples, measure) if measure else runner.forward(examples):
@@ -141,12 +142,11 @@ class Probe:
 
     def runner(self, feed: Feed, sets: Sequence[ExampleSet], layers: Any, *, text_length: int = 0) -> Runner:
         """`text_length` is the least that texts are padded to, where the model pads to the longest."""
-        state = self._state_for(feed, sets, text_length)
-        sites = state.survey.choose(layers, state.network.layers)
-        runner = Runner(state, feed, self._cache, sites, self._batch_size or state.survey.batch_size)
-        for examples in sets:
-            runner.check_shape(examples)
-        return runner
+        feed.check_together(sets)
+        lengths = padding.token_counts(self._network(0), feed, sets)
+        if lengths and min(lengths) < (longest := max(*lengths, text_length)):
+            padding.check_ignored(self._network(longest), self._network(2 * longest), feed.batch(sets[0][[0, -1]]))
+        return self._runner(feed, sets, layers, max(0, *lengths, text_length))
 
     def measure(self, runner: Runner, target: Target) -> Measure:
         return resolve(target, runner.survey, self._measure, self._class_names)
@@ -165,21 +165,24 @@ class Probe:
         with LOCK:
             return Network(self.model, names.layer_paths(self.model), self._forward, text_length)
 
-    def _state_for(self, feed: Feed, sets: Sequence[ExampleSet], text_length: int = 0) -> State:
-        for vectorizer in open_vectorizers(self._network(0).layers):
-            for examples in sets:
-                for start in range(0, len(examples), 1024):
-                    for part in filter(batches.is_text, keras.tree.flatten(feed.batch(examples[start : start + 1024]))):
-                        text_length = max(text_length, 1, vectorizer(part.ravel().tolist()).shape[1])
-        return self._state(feed, feed.batch(sets[0][[0, -1]]), text_length)
+    def _runner(self, feed: Feed, sets: Sequence[ExampleSet], layers: Any, text_length: int) -> Runner:
+        state = self._state(feed, feed.batch(sets[0][[0, -1]]), text_length)
+        sites = state.survey.choose(layers, state.network.layers)
+        runner = Runner(state, feed, self._cache, sites, self._batch_size or state.survey.batch_size)
+        for examples in sets:
+            runner.check_shape(examples)
+        return runner
+
+    def _longest(self, feed: Feed, examples: ExampleSet) -> int:
+        return max(padding.token_counts(self._network(0), feed, [examples]), default=0)
 
     def _state(self, feed: Feed, pair: Any, text_length: int) -> State:
         scaling = None if callable(feed.preprocess) else feed.preprocess
-        computation = fingerprint.of_computation(self.model, self._forward, feed.preprocessor, scaling)
+        network = self._network(text_length)
+        computation = fingerprint.of_computation(network, pair, feed.preprocessor, scaling)
         key = xxhash.xxh3_128_hexdigest(f"{computation} {signature(pair)} {text_length}".encode())
         with LOCK:
             if key not in self._states:
-                network = self._network(text_length)
                 state = State(key, network, survey(network, pair), signature(pair))
                 self._states = dict(list(self._states.items())[1 - _MOST_STATES :]) | {key: state}
             return self._states[key]

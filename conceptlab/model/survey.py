@@ -87,7 +87,7 @@ def survey(network: Network, pair: Any) -> Survey:
             f"The model fails on examples of shape {shapes} ({gist(error)}). Check their shape and type; "
             "a model that cannot be called as model(batch) needs Probe(model, forward=...)."
         ) from error
-    heads = find_heads(network.model, first)
+    heads = find_heads(network, pair, first)
     _check_repeatable(first, again, heads)
 
     calls = Counter(step.site.path for step in first.steps)

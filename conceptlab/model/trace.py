@@ -32,6 +32,7 @@ class Step:
 
 @dataclass
 class Trace:
+    inputs: list[Any] = field(default_factory=list)
     outputs: Any = None
     top: list[Step] = field(default_factory=list)  # the model's own layers
     steps: list[Step] = field(default_factory=list)  # all, in the order that they finished
@@ -76,6 +77,7 @@ def trace(network: Network, batch: Any, on_start: Callable[[Step], None] | None 
     def run(rows: Any, _: Any) -> tuple[()]:
         # The scope swallows what a layer stuck in training mode would write to the model.
         with keras.StatelessScope():
+            result.inputs = float_parts(rows)
             result.outputs = network.run(rows, wrappers)
         return ()
 

@@ -8,6 +8,8 @@ from scipy.special import stdtrit
 
 from conceptlab.stats import groups as grouping
 
+_NUMBERS_AT_ONCE = 1_000_000
+
 
 @dataclass(frozen=True)
 class Estimate:
@@ -19,11 +21,55 @@ class Estimate:
     def within(self, band: float) -> bool:
         return -band <= self.low and self.high <= band
 
+    def beyond(self, band: float) -> bool:
+        return self.low > band or self.high < -band
+
+
+class _Contrast:
+    """The concept's mean minus the others', with each group as one unit."""
+
+    def __init__(self, in_concept: np.ndarray, groups: np.ndarray) -> None:
+        code = grouping.codes(groups)
+        self._sides = {"concept": in_concept, "others": ~in_concept}
+        self._counts = {name: len(np.unique(code[side])) for name, side in self._sides.items()}
+        self._by_group = grouping.summing(code, np.ones(len(code)))
+        self.weights = np.empty(len(code))
+        self.weights[in_concept] = grouping.weights(code[in_concept])
+        self.weights[~in_concept] = -grouping.weights(code[~in_concept])
+        self.has_spread = min(self._counts.values()) > 1
+        # Groups on both sides do not give their degrees of freedom twice.
+        share = min(int(code.max()) / max(sum(self._counts.values()) - 2, 1), 1)
+        self.freedoms = {name: float((count - 1) * share) for name, count in self._counts.items()}
+
+    def pulls(self, table: np.ndarray) -> np.ndarray:
+        """How far each example (a column) pulls each row's contrast."""
+        pulls = np.empty_like(table)
+        for name, side in self._sides.items():
+            deviations = table[:, side] - (table[:, side] @ np.abs(self.weights[side]))[:, None]
+            pulls[:, side] = deviations * self.weights[side] * math.sqrt(self._counts[name] / (self._counts[name] - 1))
+        return pulls
+
+    def variance(self, pulls: np.ndarray) -> float:
+        """Summed over the rows."""
+        return float(((self._by_group @ pulls.T) ** 2).sum())
+
+    def variances(self, pulls: np.ndarray) -> dict[str, float]:
+        return {name: self.variance(pulls * side) for name, side in self._sides.items()}
+
 
 def mean_change(changes: np.ndarray) -> Estimate:
     """The mean of measured changes, one per group, with Student's interval."""
     variance = changes.var(ddof=1) / len(changes) if len(changes) > 1 else math.nan
-    return _estimate(changes.mean(), {"pairs": variance}, {"pairs": len(changes)}, variance)
+    return _estimate(changes.mean(), variance, {"pairs": variance}, {"pairs": len(changes) - 1})
+
+
+def mean_difference(values: np.ndarray, in_concept: np.ndarray, groups: np.ndarray) -> Estimate:
+    """The concept's mean value minus the others', with Welch's interval."""
+    contrast = _Contrast(in_concept, groups)
+    if not contrast.has_spread:
+        return _estimate(contrast.weights @ values, math.nan, {}, {})
+    pulls = contrast.pulls(values[None])
+    return _estimate(contrast.weights @ values, contrast.variance(pulls), contrast.variances(pulls), contrast.freedoms)
 
 
 def directional_effect(
@@ -37,61 +83,45 @@ def directional_effect(
             activations whatever the concept, so these pairs are left out.
         input_weights: Each row's share of the mean gradient.
     """
-    centred = centre_rows(derivatives, tied)
-    values = (input_weights @ centred) / np.maximum(input_weights @ ~tied, 1e-12)
-    residuals = np.where(tied, 0, centred - values)
+    count, step = len(derivatives), max(1, _NUMBERS_AT_ONCE // len(groups))
+    blocks = [slice(start, start + step) for start in range(0, count, step)]
+    totals = sum(input_weights[rows] @ centre_rows(derivatives[rows], tied[rows]) for rows in blocks)
+    values = totals / np.maximum(sum(input_weights[rows] @ ~tied[rows] for rows in blocks), 1e-12)
+    contrast = _Contrast(in_concept, groups)
+    if not contrast.has_spread or count < 2:
+        return _estimate(contrast.weights @ values, math.nan, {}, {}), values
 
-    code = grouping.codes(groups)
-    sides = {"concept": in_concept, "others": ~in_concept}
-    counts: dict[str, float] = {name: len(np.unique(code[side])) for name, side in sides.items()}
-    counts["inputs"] = len(derivatives)
-    contrast = np.empty(len(code))
-    contrast[in_concept], contrast[~in_concept] = (grouping.weights(code[side]) for side in sides.values())
-    contrast[~in_concept] *= -1
-    effect = contrast @ values
-    if min(counts.values()) < 2:
-        return Estimate(effect, math.nan, math.nan, {}), values
-
-    def influence(table: np.ndarray) -> np.ndarray:
-        """How far each example pulls the contrast of each row; summed by group, squares add to its variance."""
-        pulls = np.empty_like(table)
-        for name, side in sides.items():
-            deviations = table[:, side] - (table[:, side] @ np.abs(contrast[side]))[:, None]
-            pulls[:, side] = deviations * contrast[side] * math.sqrt(counts[name] / (counts[name] - 1))
-        return pulls
-
-    by_group = grouping.summing(code, np.ones(len(code)))
-    example_pulls = influence(values[None])[0]
-    variances = {name: ((by_group @ (example_pulls * side)) ** 2).sum() for name, side in sides.items()}
-    from_examples = ((by_group @ example_pulls) ** 2).sum()
-
-    row_scale = input_weights * math.sqrt(counts["inputs"] / (counts["inputs"] - 1))
-    input_pulls = row_scale * (residuals @ contrast)
-    # Noise particular to one input and one example shows in both spreads, and is most of both at
-    # inner layers. Counted twice, it would widen the interval by 40%.
-    interaction = ((by_group @ influence(residuals).T * row_scale) ** 2).sum()
-    variances["inputs"] = max((input_pulls**2).sum() - interaction, 0)
-    overlap = input_pulls @ tied @ example_pulls
-    variance = max(from_examples + variances["inputs"] + 2 * overlap, from_examples / 2)
-    if counts["concept"] + counts["others"] > code.max() + 1:
-        # Groups on both sides do not give their degrees of freedom twice.
-        share = code.max() / (counts["concept"] + counts["others"] - 2)
-        counts |= {name: 1 + (counts[name] - 1) * share for name in sides}
-    return _estimate(effect, variances, counts, variance), values
+    example_pulls = contrast.pulls(values[None])
+    from_inputs = overlap = 0.0
+    for rows in blocks:
+        residuals = np.where(tied[rows], 0, centre_rows(derivatives[rows], tied[rows]) - values)
+        residuals *= input_weights[rows, None] * math.sqrt(count / (count - 1))
+        input_pulls = residuals @ contrast.weights
+        # Noise particular to one input and one example shows in the spread of both, and is most of it at
+        # inner layers. Counted twice, it would widen the interval by 40%.
+        from_inputs += float(input_pulls @ input_pulls) - contrast.variance(contrast.pulls(residuals))
+        # An example that is also an input pulls on the effect both ways at once.
+        overlap += float(input_pulls @ tied[rows] @ example_pulls[0])
+    from_examples, from_inputs = contrast.variance(example_pulls), max(from_inputs, 0)
+    # The overlap is a noisy estimate, and must not be able to cancel the rest.
+    variance = max(from_examples + from_inputs + 2 * overlap, from_examples / 2)
+    variances = contrast.variances(example_pulls) | {"inputs": from_inputs}
+    return _estimate(contrast.weights @ values, variance, variances, contrast.freedoms | {"inputs": count - 1}), values
 
 
 def centre_rows(derivatives: np.ndarray, tied: np.ndarray) -> np.ndarray:
     """Each row about its mean, with the tied pairs at zero. Contrasts between examples do not change."""
-    free = np.where(tied, 0, derivatives.astype(float))
-    row_means = free.sum(axis=1) / np.maximum((~tied).sum(axis=1), 1)
-    return np.where(tied, 0, free - row_means[:, None])
+    centred = np.where(tied, 0, derivatives).astype(float)
+    centred -= (centred.sum(axis=1) / np.maximum((~tied).sum(axis=1), 1))[:, None]
+    centred[tied] = 0
+    return centred
 
 
-def _estimate(value: float, variances: dict[str, float], counts: dict[str, float], variance: float) -> Estimate:
+def _estimate(value: float, variance: float, variances: dict[str, float], freedoms: dict[str, float]) -> Estimate:
     """Student's interval with Satterthwaite's degrees of freedom."""
     margin = variance
     if variance > 0:
         total = sum(variances.values())
-        freedom = 1 / sum((part / total) ** 2 / (counts[name] - 1) for name, part in variances.items())
+        freedom = 1 / sum((part / total) ** 2 / freedoms[name] for name, part in variances.items())
         margin = stdtrit(freedom, 0.975) * math.sqrt(variance)
     return Estimate(float(value), float(value - margin), float(value + margin), variances)

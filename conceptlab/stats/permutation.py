@@ -15,6 +15,7 @@ _NUMBERS_AT_ONCE = 1_000_000
 @dataclass(frozen=True)
 class PermutationResult:
     p_values: np.ndarray  # two-sided, one per column
+    above: np.ndarray  # whether the observed value lies above those of chance, or below
     smallest_possible: float  # what this few groups could give at best
 
 
@@ -107,9 +108,10 @@ def _studentised(whole: np.ndarray, picks: np.ndarray, ours: np.ndarray, theirs:
 def _rank(observed: np.ndarray, null: np.ndarray, log_arrangements: float) -> PermutationResult:
     """Each tail is counted apart, because activations are skewed and so is their statistic."""
     tie = 1e-9 * np.maximum(np.abs(observed), 1)
-    tail = np.minimum((null >= observed - tie).sum(axis=0), (null <= observed + tie).sum(axis=0))
+    higher, lower = (null >= observed - tie).sum(axis=0), (null <= observed + tie).sum(axis=0)
     smallest = min(1.0, 2 * math.exp(-log_arrangements))
-    return PermutationResult(np.clip(2 * (tail + 1) / (len(null) + 1), smallest, 1), smallest)
+    p_values = np.clip(2 * (np.minimum(higher, lower) + 1) / (len(null) + 1), smallest, 1)
+    return PermutationResult(p_values, higher < lower, smallest)
 
 
 def _log_choose(n: np.ndarray | int, k: np.ndarray | int) -> np.ndarray:
