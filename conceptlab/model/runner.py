@@ -175,7 +175,8 @@ class Runner:
         if not (finite := np.isfinite(values).all(axis=1)).all():
             raise ConceptLabError(
                 f"The {what} are NaN or infinite for {examples.name(int(finite.argmin()))} of {examples.role}. "
-                "Check the model's weights and the examples' scaling."
+                "Check the model's weights and the examples' scaling. If the model averages probabilities, "
+                "they may have reached 0 or 1: use `forward` to ask about one member."
             )
         return values
 
