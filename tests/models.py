@@ -1,4 +1,4 @@
-"""Small models whose right answers can be worked out by hand."""
+"""Small models whose right answers are known in closed form."""
 
 import keras
 import numpy as np
