@@ -9,6 +9,7 @@ import click
 
 import conceptlab as cl
 from conceptlab.app.terminal import exit_codes, load_keras, working
+from conceptlab.concepts.finding import EXPECTABLE
 from conceptlab.errors import ConceptLabError, check_choice, nearest
 
 _json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
@@ -189,7 +190,7 @@ def _expectations(texts: tuple[str, ...], concepts: list[str]) -> dict[str, str]
                 f"--expect takes NAME=VERDICT, and no concept is named {name!r}. "
                 f"The nearest are {nearest(name, concepts)}."
             )
-        check_choice("verdict", verdict, ("raises", "lowers", "negligible"))
+        check_choice("verdict", verdict, EXPECTABLE)
         if expected.setdefault(name, verdict) != verdict:
             raise ConceptLabError(f"--expect gives {name!r} two verdicts.")
     return expected

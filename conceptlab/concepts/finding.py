@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-VERDICTS = ("raises", "lowers", "negligible", "inconclusive")
+EXPECTABLE = ("raises", "lowers", "negligible")  # every verdict but "inconclusive"
 
 
 @dataclass(frozen=True)

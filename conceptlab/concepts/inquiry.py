@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from conceptlab.concepts.edits import Pairs
 from conceptlab.concepts.evidence import Gradients, Observed, local_gradients, observe, path_gradients
 from conceptlab.concepts.finding import Finding, TargetSummary
 from conceptlab.concepts.study import Comparison, Study
-from conceptlab.concepts.verdicts import Measured
+from conceptlab.concepts.verdicts import Effect, Measured
 from conceptlab.model.measure import Measure
 from conceptlab.model.runner import Runner
 from conceptlab.stats import groups as grouping
@@ -25,17 +24,6 @@ _PATH_STEPS = 8
 # The check behind `negligible` needs only the mean over the inputs, so fewer points and examples do.
 _PATH_CHECK_POINTS = 48
 _PATH_CHECK_OTHERS = 1000
-
-
-@dataclass(frozen=True)
-class _Effect:
-    estimate: Estimate
-    p_value: float
-    above_chance: bool
-    smallest_p: float
-    elsewhere: tuple[str, Estimate] | None
-    details: dict[str, Any]
-    typical_change: float = 0
 
 
 @dataclass(frozen=True)
@@ -111,19 +99,10 @@ class Inquiry:
                     kind=concept.kind,
                     **effect.details,
                 )
-                measured = Measured(
-                    finding,
-                    effect.estimate,
-                    effect.above_chance,
-                    effect.smallest_p,
-                    presence.shown,
-                    effect.elsewhere,
-                    effect.typical_change,
-                )
-                found[target, concept.name, layer] = measured
+                found[target, concept.name, layer] = Measured(finding, effect, presence.shown)
         return found
 
-    def _set_effects(self, comparison: Comparison, sides: Sides) -> dict[tuple[int, str], _Effect]:
+    def _set_effects(self, comparison: Comparison, sides: Sides) -> dict[tuple[int, str], Effect]:
         """First-order effects, with random sets (or shuffled labels) in the concept's place as the test."""
         rows = [(target, layer) for target in range(len(self._measures)) for layer in self._runner.sites]
         estimates, values = zip(
@@ -138,14 +117,12 @@ class Inquiry:
         effects = {}
         for (target, layer), estimate, p_value, above in zip(rows, estimates, test.p_values, test.above, strict=True):
             elsewhere = self._doubt(comparison, sides, target, layer) if estimate.within(self._bands[target]) else None
-            effects[target, layer] = _Effect(
-                estimate, float(p_value), above, test.smallest_possible, elsewhere, details
-            )
+            effects[target, layer] = Effect(estimate, float(p_value), above, test.smallest_possible, elsewhere, details)
         return effects
 
-    def _edit_effects(self, comparison: Comparison) -> dict[tuple[int, str], _Effect]:
+    def _edit_effects(self, comparison: Comparison) -> dict[tuple[int, str], Effect]:
         """Changes that forward passes measured, and so the same at every layer."""
-        effects: dict[tuple[int, str], _Effect] = {}
+        effects: dict[tuple[int, str], Effect] = {}
         for target, pairs in enumerate(comparison.input_pairs):
             changes, probability_change = self._changes(pairs, target)
             test = permutation.sign_flips(changes, self._options.draws, generator(self._options.seed, "test"))
@@ -159,7 +136,7 @@ class Inquiry:
                 "left_out": pairs.unchanged,
                 "probability_change": probability_change,
             }
-            effect = _Effect(
+            effect = Effect(
                 mean_change(changes),
                 float(test.p_values[0]),
                 test.above[0],

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from conceptlab.concepts import wording
-from conceptlab.concepts.finding import VERDICTS, Finding, TargetSummary
+from conceptlab.concepts.finding import EXPECTABLE, Finding, TargetSummary
 from conceptlab.data import archive
 from conceptlab.errors import ConceptLabError, ExpectationError, check_choice, nearest
 from conceptlab.report import plots
@@ -53,7 +53,7 @@ class TCAVResult:
             raise ConceptLabError('expect takes a dict from concepts to verdicts, such as {"blue": "negligible"}.')
         failures = []
         for key, verdict in expected.items():
-            check_choice("verdict", verdict, VERDICTS[:3])
+            check_choice("verdict", verdict, EXPECTABLE)
             target, concept = key if isinstance(key, tuple) else (None, key)
             rows = [row for row in self.findings if row.concept == concept]
             if not rows:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import Any
 
 from scipy.special import ndtri
 
@@ -13,40 +14,50 @@ _FURTHEST_GUESS = 100  # times as many examples; past this, a count would be fal
 
 
 @dataclass(frozen=True)
+class Effect:
+    """An estimate, and all else that its verdict weighs."""
+
+    estimate: Estimate
+    p_value: float
+    above_chance: bool
+    smallest_p: float
+    # Where else the effect must be negligible, lest the model is saturated or goes round the layer.
+    elsewhere: tuple[str, Estimate] | None
+    details: dict[str, Any]  # fields of the finding
+    typical_change: float = 0  # the mean size of an edit's changes, whatever their signs
+
+
+@dataclass(frozen=True)
 class Measured:
     """A finding that awaits its verdict."""
 
     finding: Finding
-    estimate: Estimate
-    above_chance: bool
-    smallest_p: float
+    effect: Effect
     shown: bool  # do the inputs surely show the concept?
-    # Where else the effect must be negligible, lest the model is saturated or goes round the layer.
-    elsewhere: tuple[str, Estimate] | None
-    typical_change: float  # the mean size of an edit's changes, whatever their signs
 
 
 def decide(measured: Measured, p_adjusted: float, tests: int, alpha: float) -> Finding:
-    finding, estimate = replace(measured.finding, p_adjusted=float(p_adjusted)), measured.estimate
+    finding, effect = replace(measured.finding, p_adjusted=float(p_adjusted)), measured.effect
+    estimate = effect.estimate
     band, size = finding.band, abs(estimate.value)
     if math.isnan(estimate.low):
         return replace(finding, reason="one set is a single group; about 20 more independent examples are needed")
-    if measured.smallest_p * tests > alpha:
-        more = math.ceil(math.log2(measured.smallest_p * tests / alpha))
+    if effect.smallest_p * tests > alpha:
+        more = math.ceil(math.log2(effect.smallest_p * tests / alpha))
         reason = f"too few independent examples to reach significance; about {max(more, 5)} more are needed"
         return replace(finding, reason=reason)
     if p_adjusted <= alpha and (estimate.low > 0 or estimate.high < 0) and size >= band:
-        if measured.above_chance != (estimate.value > 0):
+        if effect.above_chance != (estimate.value > 0):
             return replace(finding, reason="within groups it goes the other way; compare examples of the same groups")
         relied_on = measured.shown and abs(finding.reliance) >= band
         return replace(finding, verdict="raises" if estimate.value > 0 else "lowers", relied_on=relied_on)
-    if size <= band < measured.typical_change:
-        reason = f"it moves single examples by about {measured.typical_change:.2g} in both directions, which cancel"
+    if size <= band < effect.typical_change:
+        reason = f"it moves single examples by about {effect.typical_change:.2g} in both directions, which cancel"
         return replace(finding, reason=f"{reason}; make the edit go one way")
     if estimate.within(band):
-        if measured.elsewhere is None or measured.elsewhere[1].within(band):
+        if effect.elsewhere is None or effect.elsewhere[1].within(band):
             return replace(finding, verdict="negligible")
-        where, other = measured.elsewhere
+        where, other = effect.elsewhere
         found = f"{where} the effect is {other.value:+.3g} ({other.low:+.3g} to {other.high:+.3g})"
         if abs(other.value) > band:
             return replace(finding, reason=f"{found}, so the model may be saturated, or use it by another way")

@@ -33,6 +33,7 @@ class Feed:
         self.preprocessor: Any = network.model.preprocessor if hasattr(network.model, "preprocess_samples") else None
         self._pictures = PictureInput(network, self._slots, self.preprocessor, resize)
         self.preprocess = None if preprocess in (self.preprocessor, self._pictures.converter) else preprocess
+        self.scaling = self.preprocess if isinstance(self.preprocess, str) else None
 
     def read(self, source: Any, role: str) -> ExampleSet:
         try:
@@ -62,8 +63,7 @@ class Feed:
     def check_together(self, sets: Sequence[ExampleSet]) -> None:
         """Mistakes that would make sets, or examples, differ by something other than their content."""
         if self._pictures.possible:
-            named = self.preprocess if isinstance(self.preprocess, str) else None
-            check_one_scale(sets, named)
+            check_one_scale(sets, self.scaling)
         if callable(self.preprocess):
             alone, together = (tree.flatten(self.batch(sets[0][rows])) for rows in ([0], [0, -1]))
             for one, two in zip(alone, together, strict=True):
@@ -85,11 +85,9 @@ class Feed:
         return keys
 
     def batch(self, examples: ExampleSet) -> Any:
-        batch = examples.batch()
+        batch = self._preprocessed(examples.batch())
         if examples.source.from_files:
-            batch = self._pictures.laid_out(self._preprocessed(batch))
-        else:
-            batch = self._preprocessed(batch)
+            batch = self._pictures.laid_out(batch)
         batch = self._slots.fit(self._through_own_preprocessor(batch))
         if (unfit := _not_finite(tuple(tree.flatten(batch)))).any():
             raise ConceptLabError(

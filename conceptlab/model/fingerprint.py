@@ -11,6 +11,7 @@ from keras import tree
 
 from conceptlab.data import batches
 from conceptlab.model import backend, names
+from conceptlab.model.heads import loss_name
 from conceptlab.model.network import Network, float_parts
 from conceptlab.model.shadow import LOCK
 from conceptlab.model.trace import trace
@@ -28,8 +29,9 @@ def of_computation(network: Network, batch: Any, preprocessor: Any, scaling: str
     """Covers what can change an activation: weights, wiring, settings and vocabularies by reading them, and
     code of any kind by what it does."""
     model = network.model
+    losses = tree.map_structure(loss_name, getattr(model, "loss", None))
     with LOCK:
-        facts = [backend.NAME, scaling, _weights(model), _loss(getattr(model, "loss", None)), _response(network, batch)]
+        facts = [backend.NAME, scaling, _weights(model), losses, _response(network, batch)]
         for root in (model, preprocessor) if isinstance(preprocessor, keras.Layer) else (model,):
             with suppress(Exception):  # subclassed models need not have a config
                 facts.append(json.dumps(root.get_config(), default=lambda value: type(value).__name__))
@@ -45,12 +47,6 @@ def of_computation(network: Network, batch: Any, preprocessor: Any, scaling: str
 
 def _weights(model: Any) -> list[bytes]:
     return [xxhash.xxh3_128_digest(backend.to_numpy(weight.value).tobytes()) for weight in model.weights]
-
-
-def _loss(loss: Any) -> Any:
-    return tree.map_structure(
-        lambda one: getattr(one, "__name__", one if isinstance(one, str) else type(one).__name__), loss
-    )
 
 
 def _response(network: Network, batch: Any) -> list[str]:

@@ -141,8 +141,12 @@ def _candidates(trace: Trace) -> Iterator[tuple[Site, str, Any]]:
                 yield step.site, squash, step.outputs[0]
 
 
+def loss_name(loss: Any) -> str:
+    return getattr(loss, "__name__", loss if isinstance(loss, str) else type(loss).__name__)
+
+
 def _kind_of(loss: Any) -> Kind | None:
-    name = getattr(loss, "__name__", loss if isinstance(loss, str) else type(loss).__name__).lower().replace("_", "")
+    name = loss_name(loss).lower().replace("_", "")
     return next((kind for kind, marks in _LOSSES.items() if any(mark in name for mark in marks)), None)
 
 

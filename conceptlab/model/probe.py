@@ -177,9 +177,8 @@ class Probe:
         return max(padding.token_counts(self._network(0), feed, [examples]), default=0)
 
     def _state(self, feed: Feed, pair: Any, text_length: int) -> State:
-        scaling = None if callable(feed.preprocess) else feed.preprocess
         network = self._network(text_length)
-        computation = fingerprint.of_computation(network, pair, feed.preprocessor, scaling)
+        computation = fingerprint.of_computation(network, pair, feed.preprocessor, feed.scaling)
         key = xxhash.xxh3_128_hexdigest(f"{computation} {signature(pair)} {text_length}".encode())
         with LOCK:
             if key not in self._states:
