@@ -125,3 +125,13 @@ def test_small_logits_are_not_taken_for_probabilities():
     head = case.model.get_layer("head")
     head.set_weights([head.get_weights()[0] / 10, np.full(1, 0.5)])
     zoo.check_against_finite_differences(case, lambda: case.model(zoo.ROWS))
+
+
+def test_small_logits_are_not_taken_for_probabilities_when_another_head_runs_last():
+    x, flag = keras.Input((4,)), zoo.classes(None, 1, "flag")
+    logit = flag(layers.Identity(name="hidden")(x))
+    model = keras.Model(x, [logit, zoo.classes(name="kind")(zoo.hidden("after")(logit))])
+    model.compile(loss=[keras.losses.BinaryCrossentropy(from_logits=True), "sparse_categorical_crossentropy"])
+    flag.set_weights([np.full((4, 1), 0.01), np.full(1, 0.5)])
+    found = cl.Probe(model).gradients(zoo.ROWS, "hidden", cl.Output("flag", 1))["hidden"]
+    np.testing.assert_allclose(found, 0.01, rtol=1e-4)

@@ -122,11 +122,14 @@ def _meaning(
 
     if kind == "regression" or not 0 <= output.min() <= output.max() <= 1:
         return kind, False, None
-    # Probabilities stay in range whatever the last weights give; logits that happen to be small do not.
-    for step in [step for step in trace.steps if has_learned_weights(step) and len(step.outputs) == 1][-1:]:
+    # Probabilities stay in range whatever their last weights give; logits that happen to be small do not.
+    for step in reversed([step for step in trace.steps if has_learned_weights(step) and len(step.outputs) == 1]):
         fused = [site for site, _, _ in trace.squashed if (site.path, site.call) == (step.site.path, step.site.call)]
         wild = 30 * rng.standard_normal(tuple(step.outputs[0].shape))
-        output = np.concatenate([output, *(trial((*fused, step.site)[0], sign * wild) for sign in (1, -1))])
+        ends = [trial((*fused, step.site)[0], sign * wild) for sign in (1, -1)]
+        if not np.allclose(ends[0], ends[1]):  # otherwise these weights serve another output
+            output = np.concatenate([output, *ends])
+            break
     sums_to_one = output.ndim > 1 and output.shape[-1] > 1 and np.allclose(output.sum(axis=-1), 1, atol=0.01)
     if sums_to_one and kind != "independent":
         return "exclusive", True, None
