@@ -7,7 +7,15 @@ from typing import Any
 
 from conceptlab.errors import ConceptLabError
 
-Edit = Callable[[Any], Any] | Mapping[str, str]
+
+@dataclass(frozen=True)
+class ScaledEdit:
+    """An edit that depends on the data's scale, which one example cannot tell."""
+
+    make: Callable[[Any], Callable[[Any], Any]]  # from a batch of the background to a function of one example
+
+
+Edit = Callable[[Any], Any] | Mapping[str, str] | ScaledEdit
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -28,7 +36,9 @@ class Concept:
             raise ConceptLabError(f"The concept {self.name!r} needs either examples or an edit.")
         if (self.versus if self.edit is not None else self.input) is not None:
             raise ConceptLabError(f"In {self.name!r}, `versus` goes only with examples, and `input` only with an edit.")
-        if not (self.edit is None or callable(self.edit) or _is_word_swap(self.edit)):
+        if not (
+            self.edit is None or callable(self.edit) or isinstance(self.edit, ScaledEdit) or _is_word_swap(self.edit)
+        ):
             raise ConceptLabError(
                 f"The edit of {self.name!r} must be a function of one example, "
                 "or a dict of words such as {'he': 'she'}."

@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from conceptlab.concepts.concept import Concept
+from conceptlab.concepts.concept import Concept, ScaledEdit
 from conceptlab.data import batches
 from conceptlab.data.example_set import ExampleSet
 from conceptlab.data.sources import Arrays
 from conceptlab.errors import ConceptLabError, gist
 
 _CHECKED_FOR_SWAP = 200
+_SEEN_FOR_SCALE = 32
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,19 @@ class Pairs:
     without: ExampleSet
     edited: ExampleSet
     unchanged: int
+
+
+def suited(concept: Concept, background: ExampleSet) -> Concept:
+    """The concept with an edit on the background's scale, so that every set gets the same one."""
+    if not isinstance(concept.edit, ScaledEdit):
+        return concept
+    batch: Any = batches.map_parts(batches.bytes_as_floats, background[:_SEEN_FOR_SCALE].batch())
+    if isinstance(batch, dict | tuple):
+        batch = batch[_input_key(concept, batch)]
+    try:
+        return replace(concept, edit=concept.edit.make(batch))
+    except ConceptLabError as error:
+        raise ConceptLabError(f"The edit {concept.name!r} does not suit these examples. {error}") from error
 
 
 def make_pairs(concept: Concept, examples: ExampleSet, most: int | None = None) -> Pairs | None:
@@ -104,11 +118,20 @@ def _apply(concept: Concept, function: Any, example: Any) -> Any:
         return example
     if not isinstance(example, dict | tuple):
         return _apply_to_part(concept, function, example)
+    key = _input_key(concept, example)
+    edited = _apply_to_part(concept, function, example[key])
+    if isinstance(example, dict):
+        return type(example)(example | {key: edited})
+    return (*example[:key], edited, *example[key + 1 :])
+
+
+def _input_key(concept: Concept, example: Any) -> Any:
     keys = list(example) if isinstance(example, dict) else list(range(len(example)))
+    if concept.input is None and len(keys) == 1:
+        return keys[0]
     if concept.input not in keys:
         raise ConceptLabError(f"The examples have several inputs. Give the edit {concept.name!r} input= one of {keys}.")
-    edited = [_apply_to_part(concept, function, example[key]) if key == concept.input else example[key] for key in keys]
-    return dict(zip(keys, edited, strict=True)) if isinstance(example, dict) else tuple(edited)
+    return concept.input
 
 
 def _apply_to_part(concept: Concept, function: Any, part: Any) -> Any:

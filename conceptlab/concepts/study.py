@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from conceptlab.concepts.concept import Concept
-from conceptlab.concepts.edits import Pairs, make_pairs
+from conceptlab.concepts.edits import Pairs, make_pairs, suited
 from conceptlab.data.example_set import ExampleSet, prepare
 from conceptlab.errors import ConceptLabError
 from conceptlab.model import targets
@@ -89,7 +89,7 @@ def read(feed: Feed, asked: list[tuple[Any, Any]], concepts: list[Concept], back
     comparisons = []
     for concept in concepts:
         if concept.edit is not None:
-            comparisons.append(_compare_edit(feed, concept, inputs, pool, notes))
+            comparisons.append(_compare_edit(feed, suited(concept, pool), inputs, pool, notes))
             continue
         examples = next(rest)
         others = pool if concept.versus is None else next(rest)
