@@ -1,7 +1,7 @@
 """An image file becomes pixels from 0 to 255, upright and at the model's size."""
 
 import io
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,12 +11,38 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 from conceptlab.errors import ConceptLabError, gist
 
 SUFFIXES = frozenset({".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"})
+_CONVERSIONS = {
+    "Export it as JPEG or PNG": ".heic .heif .hif .avif .jxl .jp2 .j2k .psd .svg .tga .exr .hdr .jxr",
+    "It is DICOM: export it as PNG, with the window that the model was trained on": ".dcm .dicom .ima",
+    "It is a camera's raw file: develop it to JPEG or TIFF": ".arw .cr2 .cr3 .dng .nef .orf .pef .raf .raw .rw2 .srw",
+    "It is a scan or slide: export its slices or tiles as PNG": ".nii .nrrd .mha .svs .ndpi .mrxs .czi .nd2 .lif",
+}
+UNREADABLE = {suffix: fix for fix, suffixes in _CONVERSIONS.items() for suffix in suffixes.split()}
+MOST_FILE_BYTES = 1_000_000_000
 RESIZES = ("stretch", "crop", "pad")
 MOST_PIXELS = 120_000_000
 _DECODERS = ("BMP", "GIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP")
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 
 Resize = str | Callable[[np.ndarray], np.ndarray]
+
+
+def refuse_unreadable(paths: Iterable[Path], *, beside: Iterable[Path] = ()) -> None:
+    """Stops at pictures of a kind that is not read, unless a converted copy of the same name is among `beside`."""
+    unreadable = [path for path in paths if path.suffix.lower() in UNREADABLE]
+    converted = {path.with_suffix("") for path in beside} if unreadable else set()
+    if lost := [path for path in unreadable if path.with_suffix("") not in converted]:
+        others = f", nor {len(lost) - 1:,} more such files" if len(lost) > 1 else ""
+        raise ConceptLabError(f"Cannot read {lost[0]}{others}. {UNREADABLE[lost[0].suffix.lower()]}, or remove it.")
+
+
+def read_bytes(path: Path) -> bytes:
+    try:
+        if (size := path.stat().st_size) > MOST_FILE_BYTES:
+            raise ConceptLabError(f"{path} has {size:,} bytes, over the limit of {MOST_FILE_BYTES:,}. Scale it down.")
+        return path.read_bytes()
+    except OSError as error:
+        raise ConceptLabError(f"Cannot read {path}: {error.strerror}.") from error
 
 
 @dataclass(frozen=True)

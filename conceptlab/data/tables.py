@@ -1,0 +1,107 @@
+"""A spreadsheet, as people save it, becomes a DataFrame."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from conceptlab.data import grid, spellings
+from conceptlab.data.columns import find_column
+from conceptlab.data.delimited import read_delimited
+from conceptlab.data.grid import Cell, Grid, as_shown
+from conceptlab.data.layout import find_table
+from conceptlab.data.workbooks import read_workbook
+from conceptlab.errors import ConceptLabError, check_choice
+
+_TEXT_SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz")
+_WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
+
+
+def is_table(path: Path) -> bool:
+    return path.name.lower().endswith(_TEXT_SUFFIXES + _WORKBOOK_SUFFIXES)
+
+
+def read_table(
+    path: Path,
+    *,
+    sheet: str | int | None = None,
+    header: Sequence[str] | None = None,
+    decimal: str | None = None,
+    as_text: Collection[str] = (),
+) -> tuple[pd.DataFrame, list[str]]:
+    """The table, indexed by the row numbers that the user sees, and notes on what was passed over.
+
+    Args:
+        path: A workbook. Any other file is read as CSV or TSV.
+        sheet: A workbook's sheet, by name or by position from 0.
+        header: The column names, for a file with no header row.
+        decimal: "." or ",", where the numbers do not show which is the decimal mark.
+        as_text: Columns that keep their text, such as file names. Only an empty cell is blank in them.
+    """
+    if decimal is not None:
+        check_choice("decimal", decimal, (".", ","))
+    if header is not None and (isinstance(header, str) or not isinstance(header, Collection) or not len(header)):
+        raise ConceptLabError(f"header={header!r} must be a list of column names, for a file with no header row.")
+    cells = _read_cells(path, sheet, header)
+    table = find_table(cells, header)
+    cells.rows.clear()
+    try:
+        texts = {find_column(table, name) for name in as_text}
+    except ConceptLabError as error:
+        raise ConceptLabError(f"{cells.source}: {error}") from None
+    columns = {name: _Column.of(table[name], verbatim=name in texts) for name in table}
+    numeric = {name: column for name, column in columns.items() if name not in texts and column.is_numeric()}
+
+    def place(text: str) -> str:
+        name = next(name for name, column in numeric.items() if text in column.values)
+        return f"{cells.source}, row {(table[name] == text).idxmax()}, column {name!r}"
+
+    written = (value for column in numeric.values() for value in column.values if isinstance(value, str))
+    mark = decimal or spellings.decimal_mark(written, place, point_is_usual=cells.separator == ",")
+    typed = {name: column.numbers(mark) if name in numeric else column.texts() for name, column in columns.items()}
+    return pd.DataFrame(typed, index=table.index), cells.notes
+
+
+def _read_cells(path: Path, sheet: str | int | None, header: Sequence[str] | None) -> Grid:
+    try:
+        grid.check_limit(path, path.stat().st_size, grid.MOST_FILE_BYTES, "bytes")
+    except OSError as error:
+        raise ConceptLabError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+    if path.suffix.lower() in _WORKBOOK_SUFFIXES:
+        return read_workbook(path, sheet)
+    if sheet is not None:
+        raise ConceptLabError(f"sheet={sheet!r} is for workbooks, and {path} is not one. Leave it out.")
+    return read_delimited(path, columns=None if header is None else len(header))
+
+
+@dataclass(frozen=True)
+class _Column:
+    """Each distinct value is looked at once."""
+
+    values: list[Cell]
+    codes: np.ndarray  # for each row, the position of its value; -1 for a blank
+
+    @classmethod
+    def of(cls, cells: pd.Series, *, verbatim: bool) -> "_Column":
+        codes, values = pd.factorize(cells.to_numpy())
+        blanks = {""} if verbatim else spellings.blanks_among(value for value in values if isinstance(value, str))
+        filled = np.array([value not in blanks for value in values])
+        return cls(values[filled].tolist(), np.where(filled, filled.cumsum() - 1, -1)[codes])
+
+    def is_numeric(self, marks: str = ".,") -> bool:
+        return all(not isinstance(value, str) or spellings.is_number(value, marks) for value in self.values)
+
+    def texts(self) -> np.ndarray:
+        return np.array([*map(as_shown, self.values), np.nan], object)[self.codes]
+
+    def numbers(self, decimal: str) -> np.ndarray:
+        if not self.is_numeric(decimal):
+            return self.texts()
+        spelt = [spellings.in_python_spelling(v, decimal) if isinstance(v, str) else v for v in self.values]
+        numbers = np.array([*map(float, spelt), np.nan])
+        if any(as_shown(spelt[position]).isdigit() for position in np.flatnonzero(numbers >= 2**53)[:100]):
+            return self.texts()  # long identifiers, which a float would round into one another
+        whole = self.codes.min() >= 0 and (abs(numbers[:-1]) < 2**53).all() and (numbers[:-1] % 1 == 0).all()
+        return numbers[self.codes].astype(np.int64 if whole else np.float64)
