@@ -87,7 +87,7 @@ class _Folder:
         depth = len(self._root.parts)
         for path in _visible_files(self._root, subfolders=self._subfolders):
             suffix = path.suffix
-            if suffix.lower() in images.SUFFIXES or suffix.lower() in images.UNREADABLE:
+            if suffix.lower() in images.SUFFIXES or images.conversion(path):
                 below = "/".join(path.parts[depth:])
                 for spelling in (below, below.removesuffix(suffix)):
                     parts = _key(spelling).split("/")
@@ -96,7 +96,8 @@ class _Folder:
         return endings
 
     def matches(self, written: str) -> list[Path]:
-        name = posixpath.normpath(written.strip().replace("\\", "/"))
+        slashed = written.strip().replace("\\", "/")
+        name = posixpath.normpath(slashed)
         if name.startswith(("/", "../", "~/")) or name[1:3] == ":/":
             path = self._root / os.path.expanduser(name)  # noqa: PTH111 (Path's raises for an unknown home)
             if os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises on a text too long for a name)
@@ -104,14 +105,14 @@ class _Folder:
             if not _key(name).startswith(self._absolute):
                 return self._outside(path)
             name = _key(name).removeprefix(self._absolute)
-        return self._below(name)
+        return self._below(name, whole="/" in slashed)
 
-    def _below(self, name: str) -> list[Path]:
+    def _below(self, name: str, *, whole: bool) -> list[Path]:
         found = self._endings.get(_key(name), [])
         if len(found) > 1:
             found = [entry for entry in found if entry[1].suffix.lower() in images.SUFFIXES] or found
             # A whole path names one file. A bare name does not: the same name in a subfolder may be the one meant.
-            if "/" in name or all("/" not in spelling for spelling, _ in found):
+            if whole:
                 found = [entry for entry in found if _key(entry[0]) == _key(name)] or found
             if len({_key(spelling) for spelling, _ in found}) == 1:
                 found = [entry for entry in found if entry[0].endswith(name)] or found
@@ -120,4 +121,6 @@ class _Folder:
     def _outside(self, path: Path) -> list[Path]:
         if not os.path.isdir(path.parent):  # noqa: PTH112
             return []
-        return self._elsewhere.setdefault(path.parent, _Folder(path.parent, subfolders=False))._below(path.name)
+        return self._elsewhere.setdefault(path.parent, _Folder(path.parent, subfolders=False))._below(
+            path.name, whole=True
+        )
