@@ -18,13 +18,13 @@ _SAMPLE_LINES = 300
 _QUOTED = re.compile(r'(?<![^,;\t|\n ])"(?:[^"]|"")*+"(?= *(?:[,;\t|\n]|$))')
 
 
-def read_delimited(path: Path, *, columns: int | None = None) -> Grid:
-    """`columns` is how many there are, where the user has said."""
+def read_delimited(path: Path, *, columns: int | None, decimal: str | None) -> Grid:
+    """`columns` and `decimal` are what the user has said of the file, if anything."""
     text = _text(path)
     if declared := re.match(r'"?sep=(.)"?[,;\t]*$', text[:1000].partition("\n")[0], re.I):
         separator, text = declared[1], text[declared.end() :]
     else:
-        separator = _NO_SEPARATOR if columns == 1 else _separator(text, several=columns is not None)
+        separator = _NO_SEPARATOR if columns == 1 else _separator(text, decimal, several=columns is not None)
     grid.check_limit(path, text.count(separator), grid.MOST_CELLS, "cells")
     return Grid(str(path), _rows(text, separator, str(path)), separator)
 
@@ -44,10 +44,12 @@ def _text(path: Path) -> str:
     return text
 
 
-def _separator(text: str, *, several: bool) -> str:
+def _separator(text: str, decimal: str | None, *, several: bool) -> str:
     """The mark that splits most lines. `csv.Sniffer` is misled by titles, decimal commas and sentences."""
     sample = _QUOTED.sub("q", text[: 2**21].lstrip("\n"))
     lines = [line for line in sample.split("\n", _SAMPLE_LINES)[:_SAMPLE_LINES] if line.strip()]
+    if decimal == "," and not several and all(is_number(line.strip(), ",") for line in lines[1:]):
+        return _NO_SEPARATOR
     split = {mark: sum(mark in line for line in lines) for mark in "\t;|"}
     # Commas also stand in numbers and sentences, so they count only where lines agree on how many there are.
     commas = Counter(line.count(",") for line in lines if "," in line)
@@ -63,12 +65,10 @@ def _separator(text: str, *, several: bool) -> str:
 def _is_one_column(lines: list[str], mark: str) -> bool:
     """Whether the lines under a first line with no separator are its values, and not a table under a title."""
     marked = [line.strip() for line in lines if mark in line]
-    if is_number(marked[0]):
+    if all(map(is_number, marked)):
         return True
-    if any(re.search(re.escape(mark) + r"[^\s\"'\d]", line) for line in marked[:1]):
-        return False  # prose has a space after its commas
-    widths = Counter(line.count(mark) for line in marked)
-    width, count = widths.most_common(1)[0]
+    # Prose has a space after its commas, no numbers between them, and no fixed count of them.
+    width, count = Counter(line.count(mark) for line in marked).most_common(1)[0]
     regular = [line for line in marked if line.count(mark) == width]
     with_numbers = sum(any(is_number(cell.strip()) for cell in line.split(mark)) for line in regular)
     unspaced = sum(f"{mark} " not in line for line in regular)
@@ -108,4 +108,5 @@ def _parse(text: str, separator: str, source: str, quoting: int) -> dict[int, li
             f"{source}, row {number + 1} has a quotation mark that is not closed, or a cell of over "
             f"{csv.field_size_limit():,} characters ({error}). Correct it, or save the file again from a spreadsheet."
         ) from error
+    grid.check_extent(source, len(rows), width)
     return rows

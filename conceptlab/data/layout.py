@@ -10,13 +10,15 @@ import pandas as pd
 
 from conceptlab.data import grid
 from conceptlab.data.grid import Cell, Grid, as_shown, column_letters, some
-from conceptlab.data.spellings import BLANKS, is_date, is_number, plain
+from conceptlab.data.spellings import BLANKS, UNKNOWN, YES_NO, is_date, is_number, plain
 from conceptlab.errors import ConceptLabError
 
 Row = Sequence[Cell]
 
 _SAMPLE_ROWS = 2 * grid.MOST_TITLE_ROWS
+_MOST_WIDE_TITLES = 10
 _FILE_NAME = re.compile(r".\.(jpe?g|png|tiff?|bmp|gif|webp|dcm)\b", re.I)
+_UNIT = re.compile(r"\(.*\)|\[.*\]|[^\d\s]{1,12}|[^\d\s]*m[23]")
 _SUMMARY = re.compile(
     r"((grand |sub-?)?totals?|totale|totaal|sum|summe|gesamt\w*|mean|average|avg|median|mittelwert|moyenne"
     r"|sd|std|stdev|min|max|count)\b( ?\(.*\))? ?:?",
@@ -30,6 +32,7 @@ def find_table(cells: Grid, header: Sequence[str] | None) -> pd.DataFrame:
         raise ConceptLabError(f"{cells.source} is empty. Give a table with a header row.")
     names = _take_header(cells) if header is None else _given_header(cells, header)
     _drop_repeated_headers(cells, names)
+    _drop_units(cells)
     _drop_footers(cells)
     if not cells.rows:
         raise ConceptLabError(f"{cells.source} has a header but no rows under it. Add the data.")
@@ -77,11 +80,11 @@ def _pass_over(cells: Grid, numbers: Sequence[int], role: str) -> None:
 def _take_header(cells: Grid) -> list[str]:
     """Removes the titles and the header from the grid, and returns the header, with "" for a nameless column."""
     numbers, rows = list(islice(cells.rows, _SAMPLE_ROWS)), list(islice(cells.rows.values(), _SAMPLE_ROWS))
-    start = _first_row(rows)
+    start = _first_row(rows, numbers)
     _pass_over(cells, numbers[:start], "what stands above the table was")
     first, below = rows[start], rows[start + 1 :]
     names = [" ".join(as_shown(cell).split()) for cell in first]
-    if _is_pandas_header(first, below):
+    if below and _is_pandas_header(first):
         if len(_filled(first)) < 3 and first[0] != "" and _could_be_data(first, below):
             raise ConceptLabError(
                 f"{cells.source}, row {numbers[start]} ({_quote(first)}) may be the header or data. If it is data, "
@@ -100,37 +103,40 @@ def _take_header(cells: Grid) -> list[str]:
     return names
 
 
-def _first_row(rows: Sequence[Row]) -> int:
+def _first_row(rows: Sequence[Row], numbers: Sequence[int]) -> int:
     """The position of the first row under the titles, which fill fewer cells than the table does."""
     counts = [len(_filled(row)) for row in rows]
     usual = max(Counter(counts).items(), key=lambda item: item[::-1])[0]
-    if usual == 1 and counts[0] == 1 and not any(_looks_like_header(row) for row in rows):
-        return 0
-    enough = min(max(counts), max(2, usual, max(counts) // 2 + 1))
-    start = next(position for position, count in enumerate(counts) if count >= enough)
+    if usual == counts[0] == 1 and not any(len(_filled(row)) > 1 and not _is_numeric(row) for row in rows):
+        # In a single column, only a blank row and a name over the values tell a title from the header.
+        titled = len(rows) > 3 and numbers[1] > numbers[0] + 1 and _names_columns(rows[1], rows[2:])
+        return int(titled)
+    start = next(position for position, count in enumerate(counts) if count >= min(max(2, usual), max(counts)))
     for position, row in enumerate(rows[:start]):
-        if len(row) > 1 and _is_numeric(row) and all(map(_is_numeric, rows[position:])):
-            return position  # data with blanks, or pandas' numbered header
-    if start and (counts[start - 1] > 1 or rows[start - 1][0] == ""):
-        above, below = rows[start - 1], rows[start + 1 :]
-        only_index_nameless = above[0] == "" and counts[start - 1] == counts[start] - 1 > 1
-        if _looks_like_data(rows[start], below) or (only_index_nameless and not _votes(rows[start], below)[1]):
-            return start - 1  # a header with nameless columns
+        if len(row) > 1 and all(map(_is_numeric, rows[position:])):
+            return position  # numbers with blanks, or pandas' numbered header
+    # In a table with many blanks, "Exported:, 3 May" is as full as most rows.
+    for position in range(start + 1, min(len(rows), start + _MOST_WIDE_TITLES)):
+        wider = counts[position] > max(counts[:position])
+        if wider and _names_columns(rows[position], rows[position + 1 :]):
+            return position
+    above = start - 1
+    if start and (counts[above] > 1 or rows[above][0] == ""):
+        below = rows[start + 1 :]
+        adjoins = counts[above] > 1 and numbers[start] == numbers[above] + 1
+        if _looks_like_data(rows[start], below) or (adjoins and not _votes(rows[start], below)[1]):
+            return above  # a header with nameless columns
     return start
 
 
-def _looks_like_header(row: Row) -> bool:
-    return len(_filled(row)) > 1 and not any(map(_is_number, row))
+def _names_columns(row: Row, below: Sequence[Row]) -> bool:
+    alike, unlike = _votes(row, below)
+    return unlike > 0 and not alike
 
 
-def _is_pandas_header(row: Row, below: Sequence[Row]) -> bool:
+def _is_pandas_header(row: Row) -> bool:
     names = [as_shown(cell) for cell in _filled(row)]
-    return bool(below) and names == [str(position) for position in range(len(names))] and _is_unbroken(row)
-
-
-def _is_unbroken(row: Row) -> bool:
-    filled = [position for position, cell in enumerate(row) if cell != ""]
-    return filled[-1] - filled[0] + 1 == len(filled)
+    return names == [str(position) for position in range(len(names))]
 
 
 def _could_be_data(row: Row, below: Sequence[Row]) -> bool:
@@ -140,9 +146,10 @@ def _could_be_data(row: Row, below: Sequence[Row]) -> bool:
 
 
 def _votes(row: Row, below: Sequence[Row]) -> tuple[int, int]:
-    """How many of the row's cells are like the column under them, and how many are words over numbers or dates."""
+    """How many of the row's cells are like the column under them, and how many are plainly unlike it."""
     alike = unlike = 0
-    others = [other for other in below if list(map(plain, other)) != list(map(plain, row))]
+    words = list(map(plain, _filled(row)))
+    others = [other for other in below if len(words) < 2 or list(map(plain, _filled(other))) != words]
     for cell, column in zip(row, _columns(others), strict=False):
         text = as_shown(cell)
         if _is_blank(cell):
@@ -151,11 +158,21 @@ def _votes(row: Row, below: Sequence[Row]) -> tuple[int, int]:
             alike += 1
         elif _mostly(is_number, column) or _mostly(is_date, column):
             unlike += 1
+        elif plain(text) in map(plain, column) or (_has_digit(text) and _shape(text) in map(_shape, column)):
+            alike += 1
+        elif _mostly(_is_sentence, column):
+            alike += _is_sentence(text) and not text.endswith(("?", ")"))  # a questionnaire's header is a sentence
         else:
-            same_code = any(map(str.isdigit, text)) and _shape(text) in map(_shape, column)
-            sentence = _is_sentence(text) and not text.endswith(("?", ")")) and _mostly(_is_sentence, column)
-            alike += same_code or sentence or plain(text) in map(plain, column)
+            unlike += any(_mostly(test, column) and not test(text) for test in (_has_digit, _is_answer))
     return alike, unlike
+
+
+def _has_digit(text: str) -> bool:
+    return any(map(str.isdigit, text))
+
+
+def _is_answer(text: str) -> bool:
+    return plain(text) in YES_NO
 
 
 def _shape(text: str) -> str:
@@ -189,10 +206,9 @@ def _given_header(cells: Grid, header: Sequence[str]) -> list[str]:
     while len(names) > 1 and start < len(rows) - 1 and _is_remark(rows[start], rows[start + 1 :]):
         start += 1
     _pass_over(cells, numbers[:start], "what stands above the table was")
-    alike, unlike = _votes(rows[start], rows[start + 1 :])
     if list(map(plain, map(as_shown, _filled(rows[start])))) == list(map(plain, names)):
         _pass_over(cells, [numbers[start]], "a row that holds the column names was")
-    elif unlike and not alike:
+    elif _names_columns(rows[start], rows[start + 1 :]):
         raise ConceptLabError(
             f"{cells.source}, row {numbers[start]} ({_quote(rows[start])}) looks like column names. "
             "header= is for a file that has none: leave it out, or delete that row."
@@ -220,6 +236,21 @@ def _drop_repeated_headers(cells: Grid, names: list[str]) -> None:
     _pass_over(cells, repeats, "a repeat of the header was")
 
 
+def _drop_units(cells: Grid) -> None:
+    """A row under the header with nothing but words, such as "years" and "mm", over columns of numbers."""
+    rows = list(islice(cells.rows.values(), _SAMPLE_ROWS))
+    if len(rows) < 3 or not _filled(rows[0][1:]):
+        return
+
+    def is_unit(text: str, column: list[str]) -> bool:
+        no_value = text.lower() in BLANKS | UNKNOWN and text != "-"
+        return bool(_UNIT.fullmatch(text)) and not no_value and _mostly(is_number, column)
+
+    pairs = zip_longest(map(as_shown, rows[0]), _columns(rows[1:]), fillvalue="")
+    if all(is_unit(text, list(column)) for text, column in pairs if text):
+        _pass_over(cells, [next(iter(cells.rows))], "a row of units was")
+
+
 def _is_remark(row: Row, table: Sequence[Row]) -> bool:
     """A lone text that is unlike the column that it stands in."""
     filled = _filled(row)
@@ -232,7 +263,9 @@ def _is_remark(row: Row, table: Sequence[Row]) -> bool:
     column = columns[position]
     if _mostly(is_number, column):
         return position == 0 and sum(map(str.isalpha, text)) > 3
-    return text[0] in "#*" or text.count(" ") > max(value.count(" ") for value in column)
+    if _mostly(_is_sentence, column):
+        return False
+    return text[0] in "#*`" or text.count(" ") > max(value.count(" ") for value in column)
 
 
 def _is_summary(row: Row, table: Sequence[Row]) -> bool:

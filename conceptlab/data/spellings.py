@@ -15,6 +15,7 @@ BLANKS = frozenset(
     {"", "na", "n/a", "n.a.", "n.a", "#n/a", "#na", "#nv", "<na>", "nan", "nat", "null", "\\n", "?", "."}
     | {"-", "--", "\N{EN DASH}", "\N{EM DASH}"}
 )
+UNKNOWN = frozenset({"unknown", "not known", "missing"})  # blank beside numbers or yes and no; else a category
 YES_NO = {
     **dict.fromkeys(["1", "1.0", "yes", "y", "true", "present", "ja", "j", "oui", "si", "sí", "sì", "sim"], True),
     **dict.fromkeys(["0", "0.0", "no", "n", "false", "absent", "nein", "nee", "nej", "non", "não"], False),
@@ -25,7 +26,7 @@ YES_NO = {
 
 def plain(text: object) -> str:
     """The form in which two spellings of one name are equal."""
-    return " ".join(unicodedata.normalize("NFKC", str(text)).casefold().split())
+    return " ".join(unicodedata.normalize("NFKC", str(text)).casefold().replace("\u2019", "'").split())
 
 
 def blanks_among(texts: Iterable[str]) -> set[str]:

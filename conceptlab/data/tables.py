@@ -1,7 +1,7 @@
 """A spreadsheet, as people save it, becomes a DataFrame."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -44,27 +44,30 @@ def read_table(
         check_choice("decimal", decimal, (".", ","))
     if header is not None and (isinstance(header, str) or not isinstance(header, Collection) or not len(header)):
         raise ConceptLabError(f"header={header!r} must be a list of column names, for a file with no header row.")
-    cells = _read_cells(path, sheet, header)
+    cells = _read_cells(path, sheet, header, decimal)
     table = find_table(cells, header)
     cells.rows.clear()
     try:
         texts = {find_column(table, name) for name in as_text}
     except ConceptLabError as error:
         raise ConceptLabError(f"{cells.source}: {error}") from None
-    columns = {name: _Column.of(table[name], verbatim=name in texts) for name in table}
-    numeric = {name: column for name, column in columns.items() if name not in texts and column.is_numeric()}
+    columns = {name: _Column(table[name], verbatim=name in texts) for name in table}
+    numeric = {name: column for name, column in columns.items() if column.mostly_numbers}
 
     def place(text: str) -> str:
-        name = next(name for name, column in numeric.items() if text in column.values)
+        name = next(name for name, column in numeric.items() if text in column.written_numbers)
         return f"{cells.source}, row {(table[name] == text).idxmax()}, column {name!r}"
 
-    written = (value for column in numeric.values() for value in column.values if isinstance(value, str))
+    written = (text for column in numeric.values() for text in column.written_numbers)
     mark = decimal or spellings.decimal_mark(written, place, point_is_usual=cells.separator == ",")
-    typed = {name: column.numbers(mark) if name in numeric else column.texts() for name, column in columns.items()}
+    typed = {
+        name: column.numbers(mark) if name in numeric else column.texts(column.values)
+        for name, column in columns.items()
+    }
     return pd.DataFrame(typed, index=table.index), cells.notes
 
 
-def _read_cells(path: Path, sheet: str | int | None, header: Sequence[str] | None) -> Grid:
+def _read_cells(path: Path, sheet: str | int | None, header: Sequence[str] | None, decimal: str | None) -> Grid:
     try:
         grid.check_limit(path, path.stat().st_size, grid.MOST_FILE_BYTES, "bytes")
     except OSError as error:
@@ -73,35 +76,41 @@ def _read_cells(path: Path, sheet: str | int | None, header: Sequence[str] | Non
         return read_workbook(path, sheet)
     if sheet is not None:
         raise ConceptLabError(f"sheet={sheet!r} is for workbooks, and {path} is not one. Leave it out.")
-    return read_delimited(path, columns=None if header is None else len(header))
+    return read_delimited(path, columns=None if header is None else len(header), decimal=decimal)
 
 
-@dataclass(frozen=True)
 class _Column:
-    """Each distinct value is looked at once."""
+    """A column's distinct values, so that each is looked at once."""
 
-    values: list[Cell]
-    codes: np.ndarray  # for each row, the position of its value; -1 for a blank
-
-    @classmethod
-    def of(cls, cells: pd.Series, *, verbatim: bool) -> "_Column":
+    def __init__(self, cells: pd.Series, *, verbatim: bool) -> None:
         codes, values = pd.factorize(cells.to_numpy())
         blanks = {""} if verbatim else spellings.blanks_among(value for value in values if isinstance(value, str))
         filled = np.array([value not in blanks for value in values])
-        return cls(values[filled].tolist(), np.where(filled, filled.cumsum() - 1, -1)[codes])
+        self.values: list[Cell] = values[filled].tolist()
+        self._codes = np.where(filled, filled.cumsum() - 1, -1)[codes]  # each row's value; -1 for a blank
+        numeric = [not verbatim and (not isinstance(cell, str) or spellings.is_number(cell)) for cell in self.values]
+        self.mostly_numbers = (
+            not verbatim and 2 * np.array([*numeric, 0])[self._codes].sum() >= (self._codes >= 0).sum()
+        )
+        self.written_numbers = [value for value in compress(self.values, numeric) if isinstance(value, str)]
+        self._all_numbers = all(numeric)
 
-    def is_numeric(self, marks: str = ".,") -> bool:
-        return all(not isinstance(value, str) or spellings.is_number(value, marks) for value in self.values)
-
-    def texts(self) -> np.ndarray:
-        return np.array([*map(as_shown, self.values), np.nan], object)[self.codes]
+    def texts(self, values: list[Cell]) -> np.ndarray:
+        return np.array([*map(as_shown, values), np.nan], object)[self._codes]
 
     def numbers(self, decimal: str) -> np.ndarray:
-        if not self.is_numeric(decimal):
-            return self.texts()
-        spelt = [spellings.in_python_spelling(v, decimal) if isinstance(v, str) else v for v in self.values]
-        numbers = np.array([*map(float, spelt), np.nan])
-        if any(as_shown(spelt[position]).isdigit() for position in np.flatnonzero(numbers >= 2**53)[:100]):
-            return self.texts()  # long identifiers, which a float would round into one another
-        whole = self.codes.min() >= 0 and (abs(numbers[:-1]) < 2**53).all() and (numbers[:-1] % 1 == 0).all()
-        return numbers[self.codes].astype(np.int64 if whole else np.float64)
+        """With a stray cell the column stays text, but in a spelling that no longer needs the decimal mark."""
+        respelt: dict[Cell, str] = {
+            text: spellings.in_python_spelling(text, decimal)
+            for text in self.written_numbers
+            if text.isdigit() or spellings.is_number(text, decimal)
+        }
+        values = [respelt.get(value, value) for value in self.values]
+        if not self._all_numbers or len(respelt) < len(self.written_numbers):
+            return self.texts(values)
+        numbers = np.array([*map(float, values), np.nan])
+        inexact = abs(numbers) >= 2**53
+        if any(as_shown(value).isdigit() for value in compress(values, inexact)):
+            return self.texts(values)  # long identifiers, which a float would round into one another
+        whole = self._codes.min() >= 0 and not inexact.any() and (numbers[:-1] % 1 == 0).all()
+        return numbers[self._codes].astype(np.int64 if whole else np.float64)

@@ -8,14 +8,13 @@ import numpy as np
 import pandas as pd
 
 from conceptlab.data import spellings
-from conceptlab.data.spellings import YES_NO, plain
+from conceptlab.data.spellings import UNKNOWN, YES_NO, plain
 from conceptlab.errors import ConceptLabError
 
 Kind = Literal["yes/no", "number", "date", "text"]
 
 # These mean yes and no only as a whole column: beside "M", "F" is female.
 _PAIRS = [("t", "f"), ("+", "-"), ("pos", "neg"), ("positive", "negative")]
-_UNKNOWN = {"unknown", "not known", "missing"}  # beside numbers or yes and no; among other texts they are a category
 _WITH_UNIT = re.compile(r"[<>≤≥~$€£]?=? ?[-+]?\d[\d.,]* ?(?:[%€°]|[^\W\d][\w/%]{0,7})?")
 _MOST_LEVELS_WITH_UNITS = 10  # "5 mg" and "10 mg" are categories; a great many such values are a measurement
 
@@ -28,7 +27,7 @@ def interpret(column: pd.Series) -> tuple[Kind, pd.Series]:
     if pd.api.types.is_numeric_dtype(column):
         return _measured(pd.Series(column.to_numpy(float, na_value=np.nan), column.index, name=column.name))
     texts = _Texts(column)
-    known = [text for text in texts.counts if plain(text) not in _UNKNOWN]
+    known = [text for text in texts.counts if plain(text) not in UNKNOWN]
     if (answers := _answers(texts, known)) is not None:
         return "yes/no", texts.spread(answers).astype("boolean")
     if texts.mostly(known, spellings.is_number, "numbers"):

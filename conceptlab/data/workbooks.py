@@ -106,7 +106,7 @@ def _read_sheet(book: calamine.CalamineWorkbook, path: Path, name: str, parts: d
     if sheet.end is None:
         return Grid(source, {})
     grid.check_extent(source, sheet.end[0] + 1, sheet.end[1] + 1)
-    stored = sheet.to_python(skip_empty_area=False, preserve_errors=True)
+    stored: Any = sheet.to_python(skip_empty_area=False, preserve_errors=True)
     rows = {number: [_cell(value) for value in row] for number, row in enumerate(stored, 1)}
     cells = Grid(source, {number: row for number, row in rows.items() if row.count("") < len(row)})
     _spread_merged(cells, merged)
