@@ -126,6 +126,9 @@ def test_what_is_passed_over_is_noted(read, content, noted):
         ('text,n\n"two\nlines, ""quoted""",1', {"text": ['two\nlines, "quoted"']}),
         ("image,,n\na.png,left,1\nb.png,left,2", {"column B": ["left", "left"], "n": [1, 2]}),
         ("Site:,Leeds,,\nimage,a,b,c\nx1,yes,,\nx2,,yes,\nx3,no,,", {"image": ["x1", "x2", "x3"]}),
+        ("Site:,Leeds\nDate:,May\nimage,n\na.png,1", {"n": [1]}),
+        ("name,n\nAda,1\nMax,2", {"name": ["Ada", "Max"]}),
+        ("name,n\nAda,1\nBob,3\nMean,2\nMax,3", {"name": ["Ada", "Bob"]}),
         ("1.5,\n2.5,3\n4,5", {"0": [1.5, 2.5, 4], "1": [None, 3, 5]}),
         ("0,1\n0.5,1.5\n2.5,3.5", {"0": [0.5, 2.5], "1": [1.5, 3.5]}),
         (",0,1,2\n0,5,6,7\n1,8,9,1", {"0": [5, 8], "2": [7, 1]}),
@@ -284,6 +287,13 @@ def test_limits(read, monkeypatch, limit, most, unit):
     for content, name in ((CLEAN, "t.csv"), (workbook(s=ROWS), "t.xlsx")):
         with pytest.raises(ConceptLabError, match=f"over the limit of {most} {unit}"):
             read(content, name)
+
+
+def test_too_many_rows_are_refused_unparsed(read, monkeypatch):
+    assert len(read("a,b\n" + "\n" * 2**20 + "1,2")[0]) == 1
+    monkeypatch.delattr(csv, "reader")
+    with pytest.raises(ConceptLabError, match="1,000,000 rows"):
+        read('"a",1\n' * 1_100_000)
 
 
 def test_limits_hold_for_what_is_packed(read, monkeypatch):

@@ -8,6 +8,8 @@ import zlib
 from collections import Counter
 from pathlib import Path
 
+import numpy as np
+
 from conceptlab.data import grid
 from conceptlab.data.grid import Cell, Grid
 from conceptlab.data.spellings import is_number
@@ -15,6 +17,7 @@ from conceptlab.errors import ConceptLabError, gist
 
 _NO_SEPARATOR = "\x1f"
 _SAMPLE_LINES = 300
+_SHEET_ROWS = 2**20  # a spreadsheet may save this many rows of bare separators
 _QUOTED = re.compile(r'(?<![^,;\t|\n ])"(?:[^"]|"")*+"(?= *(?:[,;\t|\n]|$))')
 
 
@@ -26,6 +29,7 @@ def read_delimited(path: Path, *, columns: int | None, decimal: str | None) -> G
     else:
         separator = _NO_SEPARATOR if columns == 1 else _separator(text, decimal, several=columns is not None)
     grid.check_limit(path, text.count(separator), grid.MOST_CELLS, "cells")
+    _check_length(text, path)
     return Grid(str(path), _rows(text, separator, str(path)), separator)
 
 
@@ -42,6 +46,16 @@ def _text(path: Path) -> str:
     if "\0" in text:
         raise ConceptLabError(f"{path} is not UTF-8 text. {save}")
     return text
+
+
+def _check_length(text: str, path: Path) -> None:
+    """Refuses far too many rows before they are parsed. Line breaks inside quotes do not count."""
+    if text.count("\n") > _SHEET_ROWS:
+        letters = np.frombuffer(text.encode(), np.uint8)
+        quoted = np.logical_xor.accumulate(letters == ord('"'))
+        breaks = (letters == ord("\n")) & ~quoted
+        if (rows := np.count_nonzero(breaks[1:] & ~breaks[:-1])) > _SHEET_ROWS:
+            grid.check_limit(path, int(rows), grid.MOST_ROWS, "rows")
 
 
 def _separator(text: str, decimal: str | None, *, several: bool) -> str:

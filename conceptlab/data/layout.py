@@ -20,8 +20,8 @@ _MOST_WIDE_TITLES = 10
 _FILE_NAME = re.compile(r".\.(jpe?g|png|tiff?|bmp|gif|webp|dcm)\b", re.I)
 _UNIT = re.compile(r"\(.*\)|\[.*\]|[^\d\s]{1,12}|[^\d\s]*m[23]")
 _SUMMARY = re.compile(
-    r"((grand |sub-?)?totals?|totale|totaal|sum|summe|gesamt\w*|mean|average|avg|median|mittelwert|moyenne"
-    r"|sd|std|stdev|min|max|count)\b( ?\(.*\))? ?:?",
+    r"(?:(?:grand |sub-?)?totals?|totale|totaal|sum|summe|gesamt\w*|mean|average|avg|median|mittelwert|moyenne"
+    r"|(?P<also_a_name>sd|std|stdev|min|max|count))(?: ?\(.*\))? ?:?",
     re.I,
 )
 
@@ -37,7 +37,7 @@ def find_table(cells: Grid, header: Sequence[str] | None) -> pd.DataFrame:
     if not cells.rows:
         raise ConceptLabError(f"{cells.source} has a header but no rows under it. Add the data.")
     grid.check_limit(cells.source, len(cells.rows), grid.MOST_ROWS, "rows")
-    _even_out(cells, len(names))
+    _even_out(cells, names)
     frame = pd.DataFrame(list(cells.rows.values()), index=list(cells.rows), dtype=object)
     return _name_columns(cells, frame, names)
 
@@ -97,7 +97,7 @@ def _take_header(cells: Grid) -> list[str]:
     elif _looks_like_data(first, below):
         raise ConceptLabError(
             f"{cells.source}, row {numbers[start]} ({_quote(first)}) looks like data, not like column names. "
-            "Add a header row, or pass header= with a name for each column."
+            "Add a header row, or pass header= with a name for each column (these same ones, if they are names)."
         )
     del cells.rows[numbers[start]]
     return names
@@ -105,9 +105,9 @@ def _take_header(cells: Grid) -> list[str]:
 
 def _first_row(rows: Sequence[Row], numbers: Sequence[int]) -> int:
     """The position of the first row under the titles, which fill fewer cells than the table does."""
-    counts = [len(_filled(row)) for row in rows]
+    counts = [1 if _is_labelled_fact(row) else len(_filled(row)) for row in rows]
     usual = max(Counter(counts).items(), key=lambda item: item[::-1])[0]
-    if usual == counts[0] == 1 and not any(len(_filled(row)) > 1 and not _is_numeric(row) for row in rows):
+    if usual == counts[0] == 1 and all(_is_numeric(row) for row in rows if len(_filled(row)) > 1):
         # In a single column, only a blank row and a name over the values tell a title from the header.
         titled = len(rows) > 3 and numbers[1] > numbers[0] + 1 and _names_columns(rows[1], rows[2:])
         return int(titled)
@@ -115,7 +115,7 @@ def _first_row(rows: Sequence[Row], numbers: Sequence[int]) -> int:
     for position, row in enumerate(rows[:start]):
         if len(row) > 1 and all(map(_is_numeric, rows[position:])):
             return position  # numbers with blanks, or pandas' numbered header
-    # In a table with many blanks, "Exported:, 3 May" is as full as most rows.
+    # In a table with many blanks, "Exported, 3 May" is as full as most rows.
     for position in range(start + 1, min(len(rows), start + _MOST_WIDE_TITLES)):
         wider = counts[position] > max(counts[:position])
         if wider and _names_columns(rows[position], rows[position + 1 :]):
@@ -127,6 +127,11 @@ def _first_row(rows: Sequence[Row], numbers: Sequence[int]) -> int:
         if _looks_like_data(rows[start], below) or (adjoins and not _votes(rows[start], below)[1]):
             return above  # a header with nameless columns
     return start
+
+
+def _is_labelled_fact(row: Row) -> bool:
+    """Such as "Site:" with "Leeds" beside it."""
+    return [str(cell).endswith(":") for cell in _filled(row)] == [True, False]
 
 
 def _names_columns(row: Row, below: Sequence[Row]) -> bool:
@@ -270,8 +275,11 @@ def _is_remark(row: Row, table: Sequence[Row]) -> bool:
 
 def _is_summary(row: Row, table: Sequence[Row]) -> bool:
     label, *values = _filled(row)
-    if not _SUMMARY.fullmatch(str(label)) or not values or not _is_numeric(values):
+    summary = _SUMMARY.fullmatch(str(label))
+    if not summary or not _is_numeric(values):
         return False
+    if summary["also_a_name"] and not _SUMMARY.fullmatch(str(_filled(table[-1])[0])):
+        return False  # Max may be a patient
     return not any(plain(label) == plain(cell) for other in table for cell in other[: row.index(label) + 1])
 
 
@@ -306,7 +314,8 @@ def _drop_footers(cells: Grid) -> None:
     _pass_over(cells, list(cells.rows)[end:], "a total or remark under the table was")
 
 
-def _even_out(cells: Grid, width: int) -> None:
+def _even_out(cells: Grid, names: list[str]) -> None:
+    width = len(names)
     short = []
     for number, row in cells.rows.items():
         if len(row) == width:
@@ -316,10 +325,10 @@ def _even_out(cells: Grid, width: int) -> None:
                 f"{cells.source}, row {number} ({_quote(row)}) has more cells than the header's {width}. "
                 f"Name every column, and put quotes around a text or number that holds {cells.separator!r}."
             )
-        if len(row) < width:
+        if any(names[len(row) :]):
             short.append(number)
         row[:] = row[:width] + [""] * (width - len(row))
-    if 0 < len(short) < len(cells.rows):
+    if short:
         cells.notes.append(f"In {cells.source}, the missing last cells of row {some(short)} were read as blank.")
 
 

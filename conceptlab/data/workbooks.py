@@ -41,7 +41,8 @@ def read_workbook(path: Path, sheet: str | int | None) -> Grid:
         raise ConceptLabError(f"{path} is protected by a password. Save a copy without one.") from error
     except Exception as error:  # the archive, its XML and the reader each have errors of their own
         raise ConceptLabError(
-            f'Cannot read {path} as a workbook ({gist(error)}). Open it, and save it as .xlsx or "CSV UTF-8".'
+            f"Cannot read {path} as a workbook ({gist(error)}). It is damaged, of another kind, or too large. "
+            'Open it, and save the table as .xlsx or "CSV UTF-8".'
         ) from error
 
 
