@@ -7,6 +7,7 @@ from conceptlab.errors import ConceptLabError, ExpectationError
 from conceptlab.version import VERSION as __version__
 
 if TYPE_CHECKING:
+    from conceptlab.concepts.builtin import builtin
     from conceptlab.concepts.cav import CAV, fit_cav
     from conceptlab.concepts.concept import Concept
     from conceptlab.concepts.result import TCAVResult
@@ -27,6 +28,7 @@ __all__ = [
     "Probe",
     "TCAVResult",
     "__version__",
+    "builtin",
     "fit_cav",
     "load",
     "tcav",
@@ -41,6 +43,7 @@ _HOMES = {
     "Output": "model.targets",
     "Probe": "model.probe",
     "TCAVResult": "concepts.result",
+    "builtin": "concepts.builtin",
     "fit_cav": "concepts.cav",
     "load": "saved",
     "tcav": "concepts.tcav",
