@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 import conceptlab as cl
+from conceptlab.app import catalogue
 from conceptlab.app.terminal import exit_codes, load_keras, working
 from conceptlab.concepts.finding import EXPECTABLE
 from conceptlab.errors import ConceptLabError, check_choice, nearest
@@ -46,6 +47,9 @@ def main() -> None:
     MODEL is a .keras or .h5 file, a keras-hub preset, or file.py:function that returns a model or a Probe.
     Commands exit with 0 (fine), 1 (an expectation failed) or 2 (bad input).
     """
+
+
+main.add_command(catalogue.concepts)
 
 
 @main.command()
