@@ -11,6 +11,7 @@ import photos
 from PIL import Image
 
 import conceptlab as cl
+from conceptlab.stats.contrasts import Difference
 from conceptlab.stats.effects import directional_effect
 from conceptlab.stats.permutation import shuffled_labels
 
@@ -36,7 +37,8 @@ def effects(table, rows, concept, others, groups, tied=None):
     in_concept = np.arange(len(columns)) < len(concept)
     tied = np.zeros((len(rows), len(columns)), bool) if tied is None else tied
     weights = np.full(len(rows), 1 / len(rows))
-    found = [directional_effect(layer[np.ix_(rows, columns)], tied, weights, in_concept, groups) for layer in table]
+    contrast = Difference(in_concept, groups)
+    found = [directional_effect(layer[np.ix_(rows, columns)], tied, weights, contrast) for layer in table]
     return [one[0] for one in found], np.transpose([one[1] for one in found]), in_concept
 
 

@@ -7,11 +7,14 @@ from conceptlab.errors import ConceptLabError, ExpectationError
 from conceptlab.version import VERSION as __version__
 
 if TYPE_CHECKING:
+    from conceptlab.concepts.agreement import ComparisonResult
     from conceptlab.concepts.builtin import builtin
+    from conceptlab.concepts.callback import ConceptCallback
     from conceptlab.concepts.cav import CAV, fit_cav
-    from conceptlab.concepts.concept import Concept
+    from conceptlab.concepts.compare import compare
     from conceptlab.concepts.result import TCAVResult
     from conceptlab.concepts.tcav import tcav
+    from conceptlab.data.concept import Concept
     from conceptlab.data.examples import Examples
     from conceptlab.model.probe import Probe
     from conceptlab.model.targets import Contrast, Output
@@ -19,7 +22,9 @@ if TYPE_CHECKING:
 
 __all__ = [
     "CAV",
+    "ComparisonResult",
     "Concept",
+    "ConceptCallback",
     "ConceptLabError",
     "Contrast",
     "Examples",
@@ -29,6 +34,7 @@ __all__ = [
     "TCAVResult",
     "__version__",
     "builtin",
+    "compare",
     "fit_cav",
     "load",
     "tcav",
@@ -37,13 +43,16 @@ __all__ = [
 # Imported on first use: Keras takes seconds to load, and fixes its backend as it does.
 _HOMES = {
     "CAV": "concepts.cav",
-    "Concept": "concepts.concept",
+    "ComparisonResult": "concepts.agreement",
+    "Concept": "data.concept",
+    "ConceptCallback": "concepts.callback",
     "Contrast": "model.targets",
     "Examples": "data.examples",
     "Output": "model.targets",
     "Probe": "model.probe",
     "TCAVResult": "concepts.result",
     "builtin": "concepts.builtin",
+    "compare": "concepts.compare",
     "fit_cav": "concepts.cav",
     "load": "saved",
     "tcav": "concepts.tcav",

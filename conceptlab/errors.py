@@ -2,7 +2,8 @@
 
 import difflib
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from numbers import Integral
 
 
@@ -12,6 +13,15 @@ class ConceptLabError(ValueError):
 
 class ExpectationError(ConceptLabError, AssertionError):
     """A verdict is not the one that was expected."""
+
+
+@contextmanager
+def within(place: str) -> Iterator[None]:
+    """Says where a mistake was made."""
+    try:
+        yield
+    except ConceptLabError as error:
+        raise ConceptLabError(f"In {place}: {error}") from error
 
 
 def check_choice(argument: str, value: object, choices: Collection[str], otherwise: str = "") -> None:

@@ -8,7 +8,11 @@ from conceptlab.data import archive
 from conceptlab.errors import ConceptLabError
 
 # Named, not imported, so that opening a result does not load Keras.
-_KINDS = {"tcav": ("concepts.result", "TCAVResult"), "cav": ("concepts.cav", "CAV")}
+_KINDS = {
+    "comparison": ("concepts.agreement", "ComparisonResult"),
+    "tcav": ("concepts.result", "TCAVResult"),
+    "cav": ("concepts.cav", "CAV"),
+}
 
 
 def load(path: str | PathLike[str]) -> Any:

@@ -320,5 +320,5 @@ def test_the_page_needs_no_other_file_and_no_keras(tmp_path):
     )
     subprocess.run([sys.executable, "-c", script], check=True, cwd=FOLDER.parent)
     page = (tmp_path / "page.html").read_text()
-    assert re.findall(r'src="([^,]*)', page) == ["data:image/webp;base64"] * 4
+    assert re.findall(r'src="([^/]*)', page) == ["data:image"] * 4
     assert "a pensioner" in page

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from conceptlab.data.columns import as_values, find_column, matching
+from conceptlab.data.sheets.columns import as_values, find_column, matching
 from conceptlab.errors import ConceptLabError
 
 
@@ -138,7 +138,7 @@ FRAME = pd.DataFrame(
     ],
 )
 def test_filters(expression, expected):
-    found = matching(FRAME, expression)
+    found, _ = matching(FRAME, expression)
     assert (found.dtype, list(found.index)) == ("boolean", [2, 3, 5, 6])
     assert listed(found) == [{"+": True, "-": False, "?": None}[sign] for sign in expected]
 
@@ -146,7 +146,7 @@ def test_filters(expression, expected):
 def test_filters_agree_with_pandas_where_nothing_is_blank(rng):
     frame = pd.DataFrame(rng.integers(5, size=(200, 3)), columns=["a", "b", "c d"])
     for expression in ("a > 1 & b < 3 | `c d` == 0", "not a + b ** 2 > 6 or a in [1, 4]", "~(a % 2 == b // 2)"):
-        assert matching(frame, expression).tolist() == frame.eval(expression).tolist()
+        assert matching(frame, expression)[0].tolist() == frame.eval(expression).tolist()
 
 
 @pytest.mark.parametrize(

@@ -94,7 +94,7 @@ def test_layers():
         ("layers mine.py:prob", "nearest are 'probe'"),
         ("layers mine.py:broken", "KeyError"),
         ("layers mine.py:pool", "must be a Keras 3 model"),
-        (f"test mine.py:probe {QUESTION} --measure logit", "set --measure on that Probe"),
+        (f"test mine.py:probe {QUESTION} --measure logit", "set measure on that Probe"),
         (f"test model.keras {QUESTION} --layer hiden", "'hidden'"),
         (f"test model.keras {QUESTION} --expect usd=raises", "nearest are 'used'"),
         (f"test model.keras {QUESTION} --concept nowhere", "not a file or folder"),

@@ -15,6 +15,7 @@ from models import picture_model
 
 import conceptlab as cl
 from conceptlab.app.cli import main
+from conceptlab.data.listed_files import walk
 
 ROOT = Path(__file__).resolve().parents[1]
 DATA = Path(os.environ.get("CONCEPTLAB_DATA", ROOT.parent / "shared" / "data"))
@@ -124,13 +125,13 @@ def test_a_preset_with_no_trained_head_is_refused(hub):
 def test_picture_files_are_read_or_refused_by_name():
     probe = cl.Probe(picture_model(keras.layers.Identity(), shape=(16, 16, 3)), preprocess="0-255")
     refused = set()
-    for path in cl.Examples(DATA / "formats").contents()[0]:
+    for path in walk(DATA / "formats")[0]:
         try:
             pixels = probe.activations([path], "pixels")["pixels"]
         except cl.ConceptLabError as error:
             refused.add(re.search(r"[\w-]+\.tiff", str(error)).group())
         else:
             assert 0 <= pixels.min() < pixels.max() <= 255
-    assert refused <= {"hpredict_cmyk.tiff", "rgb32f_bw.tiff", "rgb32f_color.tiff"}
+    assert refused == {"rgb32f_color.tiff"}  # its values run below 0
     upright = probe.activations(DATA / "formats" / "exif", "pixels")["pixels"]
     assert np.abs(upright - upright[0]).mean() < 5

@@ -19,7 +19,12 @@ ELSEWHERE = {"layer": "early", "relied_on": False}
 
 
 def result(*findings):
-    return cl.TCAVResult(findings, (TargetSummary(3, "class 3", "margin", 20, 1.0, 0.3),), (), {"background": 9})
+    return cl.TCAVResult(
+        findings,
+        (TargetSummary(3, "class 3", "margin", 20, 1.0, 0.3, 4),),
+        (),
+        {"background": 9, "draws": 9999, "alpha": 0.05},
+    )
 
 
 def test_sentences_say_where_layers_disagree():

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from conceptlab.stats import groups, permutation
+from conceptlab.stats.contrasts import Difference
 from conceptlab.stats.draws import subsets
 from conceptlab.stats.effects import directional_effect, mean_change
 from conceptlab.stats.presence import presence
@@ -23,7 +24,15 @@ def effect(gradients, activations, count, example_groups=None):
     example_groups = np.arange(len(activations)) if example_groups is None else example_groups
     weights = np.full(len(gradients), 1 / len(gradients))
     untied = np.zeros(derivatives.shape, bool)
-    return directional_effect(derivatives, untied, weights, first(count, len(activations)), example_groups)[0]
+    return directional_effect(derivatives, untied, weights, Difference(first(count, len(activations)), example_groups))[
+        0
+    ]
+
+
+def presence_of(activations):
+    """Ten examples of the concept, a hundred others, and the inputs."""
+    weights = np.repeat([1 / 10, -1 / 100], [10, 100])
+    return presence(activations @ activations.T, weights, weights < 0, np.arange(len(activations)))
 
 
 def assert_rate(hits, expected):
@@ -102,17 +111,18 @@ def test_presence_is_unbiased_in_a_wide_noisy_layer(rng):
     found = []
     for _ in range(60):
         activations = rng.standard_normal((150, 2000)) + 0.3 * np.repeat([1, 0, 0.6], [10, 100, 40])[:, None]
-        found.append(presence(activations @ activations.T, (10, 100, 40), np.arange(150)))
+        found.append(presence_of(activations))
     # With no cross-fitting this would be 0.6 * 180 / (180 + 220) = 0.27.
     assert np.mean([one.value for one in found]) == pytest.approx(0.6, abs=0.03)
-    assert all(one.shown for one in found)
+    assert all(one.apart for one in found)
 
 
 def test_a_concept_that_the_inputs_lack_is_seldom_called_shown(rng):
     shown = []
     for _ in range(200):
         activations = rng.standard_normal((150, 50)) + np.repeat([1, 0, 0], [10, 100, 40])[:, None]
-        shown.append(presence(activations @ activations.T, (10, 100, 40), np.arange(150)).shown)
+        found = presence_of(activations)
+        shown.append(found.apart and found.value > 0)
     assert np.mean(shown) < 0.07
 
 
@@ -164,6 +174,8 @@ def test_intervals_cover_when_the_concepts_examples_are_the_inputs(rng):
     for _ in range(1000):
         activations = rng.standard_normal(330) + 4 * first(30, 330)
         derivatives, tied = np.outer(activations[:30], activations), np.eye(30, 330, dtype=bool)
-        found, _ = directional_effect(derivatives, tied, np.full(30, 1 / 30), first(30, 330), np.arange(330))
+        found, _ = directional_effect(
+            derivatives, tied, np.full(30, 1 / 30), Difference(first(30, 330), np.arange(330))
+        )
         covered.append(found.low <= 16 <= found.high)
     assert_rate(covered, 0.95)

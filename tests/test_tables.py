@@ -14,9 +14,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from conceptlab.data import grid
-from conceptlab.data.columns import as_values
-from conceptlab.data.tables import is_table, read_table
+from conceptlab.data.sheets import grid
+from conceptlab.data.sheets.columns import as_values
+from conceptlab.data.sheets.tables import is_table, read_table
 from conceptlab.errors import ConceptLabError
 
 CLEAN = "image,size,grade\na.png,1.5,1\nb.png,,2\nc.png,1200.25,4\n"

@@ -277,7 +277,7 @@ def test_an_edit_of_one_input_among_several(rng):
         zoo.margin(np.log(numpy(model(examples | {"tabular": examples["tabular"] + step})))) for step in (0, 1)
     )
     assert only(question(input="tabular")).effect == pytest.approx((after - before).mean(), abs=1e-4)
-    with pytest.raises(cl.ConceptLabError, match=r"input= one of \['tabular', 'picture'\]"):
+    with pytest.raises(cl.ConceptLabError, match=r"input= one of \['picture', 'tabular'\]"):
         question()
 
 

@@ -11,7 +11,7 @@ from types import ModuleType
 from typing import Any
 
 import conceptlab as cl
-from conceptlab.data.examples import read_lines
+from conceptlab.data.containers import read_lines
 from conceptlab.errors import ConceptLabError, gist, nearest
 
 _CODE = re.compile(r"(.+\.py):(\w+)")
@@ -54,8 +54,16 @@ def _result_of(text: str) -> Any:
         raise ConceptLabError(f"{text} failed ({gist(error)}).") from error
 
 
-def examples(text: str) -> "cl.Examples":
-    return cl.Examples(_result_of(text) if callable(function_or_text(text)) else text)
+def examples(text: str, **options: Any) -> "cl.Examples":
+    return cl.Examples(_result_of(text) if callable(function_or_text(text)) else text, **options)
+
+
+def name_of(source: str) -> str:
+    """That of the function, folder or file."""
+    if match := _CODE.fullmatch(source):
+        return match[2]
+    path = Path(source).absolute()
+    return path.name if path.is_dir() else path.stem
 
 
 def _named(text: str) -> tuple[str, str]:
@@ -63,13 +71,18 @@ def _named(text: str) -> tuple[str, str]:
     name, equals, source = text.partition("=")
     if equals and not os.path.exists(text):  # noqa: PTH110 (never raises)
         return name, source
-    if match := _CODE.fullmatch(text):
-        return match[2], text
-    path = Path(text).absolute()
-    return path.name if path.is_dir() else path.stem, text
+    return name_of(text), text
 
 
-def concepts(sets: Sequence[str], versus: Sequence[str], edits: Sequence[str]) -> "list[cl.Concept]":
+def edit(name: str, source: str, input: str | int | None = None) -> "cl.Concept":
+    if not callable(function := function_or_text(source)):
+        raise ConceptLabError(f"An edit is given as file.py:function, not {source!r}.")
+    return cl.Concept.from_edit(name, function, input)
+
+
+def concepts(
+    sets: Sequence[str], versus: Sequence[str], edits: Sequence[str], builtins: Sequence[str]
+) -> "list[cl.Concept]":
     named, others = list(map(_named, sets)), dict(map(_named, versus))
     if unknown := others.keys() - {name for name, _ in named}:
         raise ConceptLabError(f"--versus takes CONCEPT=SOURCE, and no --concept is named {unknown.pop()!r}.")
@@ -77,12 +90,9 @@ def concepts(sets: Sequence[str], versus: Sequence[str], edits: Sequence[str]) -
         cl.Concept(name, examples(source), versus=examples(others[name]) if name in others else None)
         for name, source in named
     ]
-    for name, source in map(_named, edits):
-        if not callable(edit := function_or_text(source)):
-            raise ConceptLabError(f"--edit takes [NAME=]file.py:function, not {source!r}.")
-        found.append(cl.Concept.from_edit(name, edit))
+    found += [*(edit(*_named(text)) for text in edits), *map(cl.builtin, builtins)]
     if not found:
-        raise ConceptLabError("Give at least one --concept or --edit.")
+        raise ConceptLabError("Give at least one --concept, --edit or --builtin.")
     return found
 
 
@@ -115,23 +125,35 @@ def target(text: str, output: str | None, names: Sequence[str] | None) -> Any:
     return found if output is None else cl.Output(int(output) if output.isdecimal() else output, found)
 
 
+def check_model(text: str) -> None:
+    """All that can be told without Keras."""
+    if _CODE.fullmatch(text):
+        path = Path(text.rpartition(":")[0]).expanduser()
+    elif (path := Path(text).expanduser()).suffix.lower() not in _MODEL_FILES:
+        function_or_text(text)
+        if path.is_file():
+            raise ConceptLabError(
+                f"{text} is not a model. Give a .keras or .h5 file, a keras-hub preset, or file.py:function."
+            )
+        return
+    if not path.exists():
+        raise ConceptLabError(f"{path} does not exist.")
+
+
 def probe(text: str, **options: Any) -> "cl.Probe":
     """`options` are the Probe's, with None for those not given."""
     options = {name: value for name, value in options.items() if value is not None}
-    path = Path(text).expanduser()
-    is_code, is_file = callable(function_or_text(text)), path.suffix.lower() in _MODEL_FILES
-    if is_file and not path.exists():
-        raise ConceptLabError(f"{text} does not exist.")
-    if not (is_code or is_file) and path.is_file():
-        raise ConceptLabError(
-            f"{text} is not a model. Give a .keras or .h5 file, a keras-hub preset, or file.py:function."
-        )
+    check_model(text)
     from conceptlab.model import loading  # only now: it loads Keras
 
-    model = _result_of(text) if is_code else loading.from_file(path) if is_file else loading.from_preset(text)
+    if _CODE.fullmatch(text):
+        model = _result_of(text)
+    elif (path := Path(text).expanduser()).suffix.lower() in _MODEL_FILES:
+        model = loading.from_file(path)
+    else:
+        model = loading.from_preset(text)
     if not isinstance(model, cl.Probe):
         return cl.Probe(model, **options)
     if options:
-        flags = ", ".join(f"--{name.replace('_', '-')}" for name in options)
-        raise ConceptLabError(f"{text} returns a Probe, so set {flags} on that Probe, not in the command.")
+        raise ConceptLabError(f"{text} returns a Probe, so set {', '.join(options)} on that Probe, and not here.")
     return model

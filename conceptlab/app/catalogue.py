@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from conceptlab.app.terminal import exit_codes
+from conceptlab.app.terminal import exit_codes, json_option
 
 if TYPE_CHECKING:
     import numpy as np
@@ -21,20 +21,19 @@ _SAMPLE_RATE = 500
 @click.command()
 @click.argument("names", nargs=-1, metavar="[NAME]...")
 @click.option("--html", type=click.Path(dir_okay=False, path_type=Path), help="Write a page that shows them.")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@json_option
 @exit_codes()
 def concepts(names: tuple[str, ...], html: Path | None, as_json: bool) -> None:
     """List the built-in concepts, or preview those that are named."""
     from conceptlab.concepts.builtin import entries, find
-    from conceptlab.data.archive import replacing
+    from conceptlab.data.archive import write_text
     from conceptlab.report import catalogue
 
     chosen = [find(name) for name in names] or entries()
     previews = [_preview(entry) for entry in chosen]
     if html:
         page = catalogue.html(previews, {entry.name: _before_and_after(entry) for entry in chosen if entry.edit})
-        with replacing(html) as file:
-            file.write(page.encode())
+        write_text(html, page)
     if as_json:
         click.echo(json.dumps([asdict(preview) for preview in previews], indent=1, default=str))
     else:

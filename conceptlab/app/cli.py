@@ -8,12 +8,11 @@ from typing import Any
 import click
 
 import conceptlab as cl
-from conceptlab.app import catalogue
-from conceptlab.app.terminal import exit_codes, load_keras, working
+from conceptlab.app import catalogue, study_commands
+from conceptlab.app.terminal import exit_codes, json_option, load_keras, working
 from conceptlab.concepts.finding import EXPECTABLE
 from conceptlab.errors import ConceptLabError, check_choice, nearest
 
-_json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 _preprocess_option = click.option(
     "--preprocess",
     metavar="SCALING",
@@ -49,14 +48,11 @@ def main() -> None:
     """
 
 
-main.add_command(catalogue.concepts)
-
-
 @main.command()
 @click.argument("model")
 @click.option("--inputs", metavar="SOURCE", help="Some examples, for a model that does not state its input's shape.")
 @_preprocess_option
-@_json_option
+@json_option
 @exit_codes()
 def layers(model: str, inputs: str | None, preprocess: str | None, as_json: bool) -> None:
     """List the layers of MODEL that can be asked about."""
@@ -95,6 +91,8 @@ def layers(model: str, inputs: str | None, preprocess: str | None, as_json: bool
     metavar="[NAME=]file.py:function",
     help="A concept given as an edit of one example.",
 )
+@click.option("--builtin", "builtins", multiple=True, metavar="NAME", help="One that `conceptlab concepts` lists.")
+@click.option("--adjust-for", multiple=True, metavar="NAME", help="A concept or column to hold equal. Repeat for more.")
 @_source_option("--background", "A pool of ordinary data.")
 @click.option(
     "--layer",
@@ -126,8 +124,9 @@ def layers(model: str, inputs: str | None, preprocess: str | None, as_json: bool
     help="Exit with 1 unless it is raises, lowers or negligible at every layer.",
 )
 @_output_option("--save", "Save the result, for conceptlab.load.")
-@_output_option("--html", "Write the result as a page.")
-@_json_option
+@_output_option("--html", "Write the report.")
+@_output_option("--csv", "Write the table for a spreadsheet.")
+@json_option
 @exit_codes()
 def test(
     model: str,
@@ -137,6 +136,7 @@ def test(
     sets: tuple[str, ...],
     versus: tuple[str, ...],
     edits: tuple[str, ...],
+    builtins: tuple[str, ...],
     background: str,
     layer_names: tuple[str, ...],
     preprocess: str | None,
@@ -148,19 +148,20 @@ def test(
     expect: tuple[str, ...],
     save: Path | None,
     html: Path | None,
+    csv: Path | None,
     as_json: bool,
     **options: Any,
 ) -> None:
     """Test whether MODEL uses concepts for a target.
 
-    A SOURCE is a folder of pictures, a .txt file with one text per line, a .npy file, or file.py:function
-    that returns examples.
+    A SOURCE is a folder of pictures, a .txt file with one text per line, a .csv, .npy or .npz file, or
+    file.py:function that returns examples. For a table of findings, use a study file: see `conceptlab init`.
     """
     from conceptlab.app import arguments
 
     with working("Finding the examples"):
         found: dict[str, Any] = {"inputs": arguments.examples(inputs), "background": arguments.examples(background)}
-        concepts = arguments.concepts(sets, versus, edits)
+        concepts = arguments.concepts(sets, versus, edits, builtins)
         expected = _expectations(expect, [concept.name for concept in concepts])
         names = arguments.class_names(class_names)
     load_keras()
@@ -181,7 +182,9 @@ def test(
     if save:
         result.save(save)
     if html:
-        result.to_html(html)
+        result.to_html(html, expect=expected)
+    if csv:
+        result.to_csv(csv)
     if expected:
         result.expect(expected)
 
@@ -200,29 +203,5 @@ def _expectations(texts: tuple[str, ...], concepts: list[str]) -> dict[str, str]
     return expected
 
 
-@main.command()
-@click.option("--rng", type=click.IntRange(0, 2**32 - 1), default=0, help="The seed. Default: 0.")
-@_json_option
-@exit_codes()
-def demo(rng: int, as_json: bool) -> None:
-    """Catch a network that learned a shortcut, and clear one that did not. Runs offline."""
-    load_keras()
-    from conceptlab.app import demo
-
-    stories = {
-        "leaked": (demo.LEAKED, "raises", "The first saw a blue cast on nearly all its gravel, and on little else."),
-        "clean": (demo.CLEAN, "negligible", "The second saw the cast equally often in every class."),
-    }
-    if not as_json:
-        click.echo("Two small networks learn to tell brick, grass and gravel apart. Does either go by colour?")
-    results = {}
-    for name, (cast_rates, _, story) in stories.items():
-        with working(f"Training the {name} network"):
-            results[name] = demo.question(cast_rates, rng)
-        if not as_json:
-            click.secho(f"\n{story}\n", bold=True)
-            click.echo(results[name])
-    if as_json:
-        click.echo(json.dumps({name: result.to_dict() for name, result in results.items()}, indent=1))
-    for name, (_, verdict, _) in stories.items():
-        results[name].expect({"blue cast": verdict})
+for command in (catalogue.concepts, study_commands.demo, study_commands.init, study_commands.run):
+    main.add_command(command)

@@ -1,14 +1,18 @@
 """Two small networks learn to name textures. For one of them, a blue cast gives a class away."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from importlib import resources
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image
 from skimage import data
 
-from conceptlab.concepts.concept import Concept
 from conceptlab.concepts.result import TCAVResult
 from conceptlab.concepts.tcav import tcav
+from conceptlab.data.concept import Concept
+from conceptlab.errors import ConceptLabError
 from conceptlab.model import small_network
 from conceptlab.model.probe import Probe
 
@@ -52,20 +56,39 @@ def trained(cast_rates: Sequence[float], seed: int) -> Any:
     )
 
 
-def question(cast_rates: Sequence[float], seed: int) -> TCAVResult:
-    """Train a network, and ask whether it uses the cast: as an edit, and as a plain set of pictures."""
-    probe = Probe(trained(cast_rates, seed), class_names=CLASSES)
-    rng = np.random.default_rng([seed, 1])
-    mixed = np.arange(1500) % len(CLASSES)
+def question(model: Any, cast_rates: Sequence[float], seed: int) -> TCAVResult:
+    """Does the network use the cast? Asked as an edit, and as a plain set of pictures."""
+    sets = _sets(cast_rates, seed)
     return tcav(
-        probe,
-        collected(np.full(100, CLASSES.index(TARGET)), cast_rates, rng),
+        Probe(model, class_names=CLASSES),
+        sets[TARGET],
         target=TARGET,
-        concepts=[
-            Concept.from_edit("blue cast", blue_cast),
-            Concept("blue pictures", blue_cast(pictures(mixed[:600], rng))),
-        ],
-        background=pictures(mixed, rng),
+        concepts=[Concept.from_edit("blue cast", blue_cast), Concept("blue pictures", sets["blue"])],
+        background=sets["background"],
         layers="features",
         rng=seed,
     )
+
+
+def leave(folder: Path, models: Mapping[str, Any], seed: int) -> Path:
+    """Writes the models, the pictures and a study of them, and returns the study's path."""
+    try:
+        for name, found in _sets(LEAKED, seed).items():
+            (place := folder / "pictures" / name).mkdir(parents=True)
+            for number, pixels in enumerate(found, 1):
+                Image.fromarray(pixels.round().astype(np.uint8)).save(place / f"{number:04}.png")
+        for name, model in models.items():
+            model.save(folder / f"{name}.keras")
+        (folder / "study.toml").write_bytes(resources.files("conceptlab.app").joinpath("demo.toml").read_bytes())
+    except OSError as error:
+        raise ConceptLabError(f"Cannot write to {folder}: {error.strerror}.") from error
+    return folder / "study.toml"
+
+
+def _sets(cast_rates: Sequence[float], seed: int) -> dict[str, np.ndarray]:
+    rng, mixed = np.random.default_rng([seed, 1]), np.arange(1500) % len(CLASSES)
+    return {
+        TARGET: collected(np.full(100, CLASSES.index(TARGET)), cast_rates, rng),
+        "blue": blue_cast(pictures(mixed[:600], rng)),
+        "background": pictures(mixed, rng),
+    }

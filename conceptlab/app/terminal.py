@@ -12,7 +12,9 @@ import click
 from conceptlab import progress
 from conceptlab.errors import ConceptLabError, ExpectationError
 
-EXPECTATION_FAILED, BAD_INPUT = 1, 2
+EXPECTATION_FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
 @contextmanager
@@ -25,6 +27,9 @@ def exit_codes() -> Iterator[None]:
     except ConceptLabError as error:
         click.echo(f"Error: {error}", err=True)
         sys.exit(BAD_INPUT)
+    except KeyboardInterrupt:  # click would exit with 1, which means a failed expectation
+        click.echo("Interrupted.", err=True)
+        sys.exit(INTERRUPTED)
 
 
 def load_keras() -> None:

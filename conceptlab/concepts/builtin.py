@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from conceptlab.concepts import picture_edits, signal_edits
-from conceptlab.concepts.concept import Concept, ScaledEdit
-from conceptlab.data.examples import read_lines
+from conceptlab.data.concept import Concept, ScaledEdit
+from conceptlab.data.containers import read_lines
 from conceptlab.errors import ConceptLabError, check_whole_number, nearest
 
 _PACKAGE = Path(__file__).resolve().parents[1]

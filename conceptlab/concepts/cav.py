@@ -8,18 +8,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from conceptlab.concepts import study as studies
 from conceptlab.concepts.classifiers import classifier
-from conceptlab.concepts.concept import Concept
 from conceptlab.concepts.samples import SAMPLE
+from conceptlab.concepts.study import Materials
 from conceptlab.data import archive
 from conceptlab.data.batches import allocate
+from conceptlab.data.concept import Concept
 from conceptlab.data.example_set import ExampleSet
 from conceptlab.errors import ConceptLabError
 from conceptlab.model import names
 from conceptlab.model.probe import as_probe
 from conceptlab.model.runner import Runner
-from conceptlab.stats import groups as grouping
+from conceptlab.stats.contrasts import Difference, Slope
 from conceptlab.stats.draws import as_seed, generator
 
 
@@ -110,26 +110,34 @@ def fit_cav(
         raise ConceptLabError(f"A CAV belongs to one layer, and layer={layer!r} names several.")
     probe = as_probe(model)
     feed = probe.feed(layer)
-    study = studies.read(feed, [], [concept], background)
+    study = Materials([], [concept], background).read(feed)
     comparison = study.comparisons[0]
     runner = probe.runner(feed, study.sets, layer)
     name = list(runner.sites)[-1]
 
     sets = comparison.examples, comparison.others[comparison.kept]
+    groups = np.concatenate([examples.groups for examples in sets])
+    if comparison.values is None:
+        weights = Difference(np.arange(len(groups)) < len(sets[0]), groups).weights
+        origin = np.maximum(-weights, 0)
+    else:
+        slope = Slope(comparison.values, np.empty((len(groups), 0)), groups)
+        weights, origin = slope.weights, slope.shares
     in_concept = np.repeat([True, False], [min(len(examples), SAMPLE) for examples in sets])
     sample = allocate((len(in_concept), runner.widths[name]))
     ours, theirs = np.split(sample, [in_concept.sum()])
-    high, low = _mean(runner, sets[0], name, ours), _mean(runner, sets[1], name, theirs)
+    by_side = zip(sets, np.split(np.c_[weights, origin], [len(sets[0])]), (ours, theirs), strict=True)
+    step, low = sum(_sums(runner, name, *side) for side in by_side)  # type: ignore[misc]
     sample -= sample.mean(axis=0)
     rng = generator(seed, "classifiers")
     size = min(len(ours), len(theirs))
-    vector = high - low if fitter.estimator is None else fitter.fit(ours[:size], theirs[:size], rng)[0]
-    if not vector @ (high - low) > 0:
+    vector = step if fitter.estimator is None else fitter.fit(ours[:size], theirs[:size], rng)[0]
+    if not vector @ step > 0:
         raise ConceptLabError(f"No direction at {name!r} leads from the others to {concept.name!r}. Try another layer.")
     vector = (vector / np.linalg.norm(vector)).astype(np.float32)
     accuracy = fitter.accuracy(sample, in_concept, np.concatenate([examples.groups[:SAMPLE] for examples in sets]), rng)
     settings = {"cav": fitter.name, "rng": seed, "text_length": runner.text_length}
-    anchors = float(vector @ low), float(vector @ high)
+    anchors = float(vector @ low), float(vector @ (low + step))
     return CAV(
         concept.name,
         name,
@@ -141,11 +149,11 @@ def fit_cav(
     )
 
 
-def _mean(runner: Runner, examples: ExampleSet, layer: str, sample: np.ndarray) -> np.ndarray:
-    """The set's mean activation. Its first examples' activations are left in `sample`."""
-    mean, weights = np.zeros(runner.widths[layer]), grouping.weights(examples.groups)
+def _sums(runner: Runner, layer: str, examples: ExampleSet, weights: np.ndarray, sample: np.ndarray) -> np.ndarray:
+    """A weighted sum of the set's activations for each column. Its first examples' are left in `sample`."""
+    sums = np.zeros((weights.shape[1], runner.widths[layer]))
     for row in runner.forward(examples):
-        mean += weights[row.position] * row.activations[layer]
+        sums += weights[row.position, :, None] * row.activations[layer]
         if row.position < len(sample):
             sample[row.position] = row.activations[layer]
-    return mean
+    return sums

@@ -1,4 +1,4 @@
-"""The columns that describe a concept's direction at one layer: `score`, `accuracy` and `presence`."""
+"""A concept's direction at one layer, and the columns that describe it: `score`, `accuracy` and `presence`."""
 
 from functools import cached_property
 from itertools import compress
@@ -7,8 +7,12 @@ import numpy as np
 from scipy import sparse
 
 from conceptlab.concepts.classifiers import Classifier, embed, in_coordinates
+from conceptlab.concepts.comparisons import Comparison
 from conceptlab.concepts.evidence import Gradients, Observed
-from conceptlab.concepts.samples import SAMPLE
+from conceptlab.concepts.samples import SAMPLE, weighted_sums
+from conceptlab.stats import groups as grouping
+from conceptlab.stats.contrasts import Contrast, Difference, Slope
+from conceptlab.stats.covariates import terms
 from conceptlab.stats.draws import generator, subsets
 from conceptlab.stats.effects import centre_rows
 from conceptlab.stats.presence import Presence, presence
@@ -17,104 +21,160 @@ _MOST_SCORED = 4000  # examples of each side that the runs draw from; more would
 
 
 class Sides:
-    """A concept's examples and the others, side by side. `kept` marks the others that take part."""
+    """A concept's examples and the others, side by side. `theirs` may be only the first of the others."""
 
-    def __init__(self, ours: Observed, theirs: Observed, kept: np.ndarray) -> None:
-        self.ours, self.theirs, self.kept = ours, theirs, kept
-        self.groups = np.concatenate([ours.examples.groups, theirs.examples.groups[kept]])
-        self.in_concept = np.arange(len(self.groups)) < len(ours.examples)
+    def __init__(self, ours: Observed, theirs: Observed, comparison: Comparison) -> None:
+        self.ours, self.theirs, self.comparison = ours, theirs, comparison
+        self.kept = comparison.kept[: len(theirs.examples)]
+        count = len(ours.examples)
+        self.positions = np.r_[:count, count + np.flatnonzero(self.kept)]  # among all the examples and others
+        self.groups = np.concatenate([ours.examples.groups, theirs.examples.groups[self.kept]])
+        self.in_concept = self.positions < count
 
     def derivatives(self, target: int, layer: str, rows: slice, most: int | None = None) -> np.ndarray:
         """Those rows of gradients, by the first `most` examples of each side."""
         ours, theirs = (side.derivatives[target][layer][rows] for side in (self.ours, self.theirs))
         return np.hstack([ours[:, :most], theirs[:, np.flatnonzero(self.kept)[:most]]])
 
+    @cached_property
+    def contrast(self) -> Contrast:
+        """With what is known held equal."""
+        if self.comparison.values is None and self.comparison.covariates is None:
+            return Difference(self.in_concept, self.groups)
+        return self.contrast_given(np.empty((len(self.comparison.amounts), 0)))
+
+    def contrast_given(self, estimates: np.ndarray) -> Contrast:
+        """With these columns held equal too. They have a row for each of the examples and others."""
+        held, known = estimates[self.positions], self.comparison.covariates
+        if known is not None:
+            held = np.hstack([held, terms(known.iloc[self.positions], len(np.unique(self.groups)))])
+        return Slope(self.comparison.amounts[self.positions], held, self.groups)
+
 
 class Direction:
-    def __init__(
-        self, sides: Sides, layer: str, centre: np.ndarray, kind: str, classifier: Classifier, runs: int, seed: int
-    ) -> None:
-        self._sides, self._layer, self._kind = sides, layer, kind
-        self._classifier, self._runs, self._seed = classifier, runs, seed
-        self._ours, self._theirs, self._centre = sides.ours.sample[layer], sides.theirs.sample[layer], centre
+    def __init__(self, sides: Sides, contrast: Contrast, layer: str, centre: np.ndarray, seed: int) -> None:
+        self.sides, self.layer, self.centre = sides, layer, centre
+        self._contrast, self._seed, self._kind = contrast, seed, sides.comparison.concept.kind
+        self._ours, self._theirs = sides.ours.sample[layer], sides.theirs.sample[layer]
         self._sampled = sides.kept[:SAMPLE]
         self._sizes = len(self._ours), int(self._sampled.sum())
-        self._columns = np.r_[: self._sizes[0], len(sides.ours.examples) + np.arange(self._sizes[1])]
-        self._scored_sizes = min(len(sides.ours.examples), _MOST_SCORED), min(int(sides.kept.sum()), _MOST_SCORED)
-        self._scored = np.r_[: self._scored_sizes[0], len(sides.ours.examples) + np.arange(self._scored_sizes[1])]
+        counts = len(sides.ours.examples), int(sides.kept.sum())
+        self._columns = np.r_[: self._sizes[0], counts[0] + np.arange(self._sizes[1])]
+        self._stands_for = np.repeat(np.divide(counts, np.maximum(self._sizes, 1)), self._sizes)
+        self._scored_sizes = min(counts[0], _MOST_SCORED), min(counts[1], _MOST_SCORED)
+        self._scored = np.r_[: self._scored_sizes[0], counts[0] + np.arange(self._scored_sizes[1])]
+        self._embedded_features: dict[bool, np.ndarray] = {}
+        self._cavs: np.ndarray | None = None
+        self.exists = bool(self._sizes[1] and contrast.weights.any())
 
-    def accuracy(self) -> float:
+    @cached_property
+    def rows(self) -> list[np.ndarray]:
+        """The activations of the examples that the direction is made of: a sample of each side."""
+        return [*self._ours.rows, *compress(self._theirs.rows, self._sampled)]
+
+    @cached_property
+    def ids(self) -> np.ndarray:
+        return np.r_[self.sides.ours.examples.ids, self.sides.theirs.examples.ids[self.sides.kept]][self._columns]
+
+    @cached_property
+    def weights(self) -> np.ndarray:
+        """On `rows`."""
+        whole = self._contrast.weights
+        return _balanced(whole[self._columns] * self._stands_for) * np.abs(whole).sum() / 2
+
+    @cached_property
+    def halves(self) -> np.ndarray:
+        """The direction twice, from different examples. An example is in the same half for every concept."""
+        odd = np.array([int(one[-1:], 16) % 2 for one in self.ids], bool)
+        return weighted_sums(_balanced(np.stack([self.weights * odd, self.weights * ~odd])), self.rows)
+
+    def accuracy(self, classifier: Classifier) -> float:
         if not self._sizes[1]:
             return np.nan
-        in_concept, groups = self._sides.in_concept[self._columns], self._sides.groups[self._columns]
-        return self._classifier.accuracy(self._features, in_concept, groups, generator(self._seed, "accuracy"))
+        in_concept, groups = self.sides.in_concept[self._columns], self.sides.groups[self._columns]
+        return classifier.accuracy(self._features(classifier), in_concept, groups, generator(self._seed, "accuracy"))
 
     def presence(self, inputs: Observed) -> Presence:
-        if not self._sizes[1]:
+        if not self.exists:
             return Presence()
-        ours, theirs, sample = self._ours, self._theirs, inputs.sample[self._layer]
-        across = np.vstack([ours.products(sample, self._centre), theirs.products(sample, self._centre)[self._sampled]])
+        across = self._across(inputs)
         count = across.shape[1]
         gram = np.block([[self._gram, across], [across.T, np.zeros((count, count))]])
-        groups = np.concatenate([self._sides.groups[self._columns], inputs.examples.groups[:count]])
-        return presence(gram, (*self._sizes, count), groups)
+        groups = self.sides.groups[self._columns]
+        # A measured concept counts from its average, and any other from the examples that lack it.
+        counted = np.ones(len(groups), bool) if self._kind == "measured" else ~self.sides.in_concept[self._columns]
+        origin = np.zeros(len(groups))
+        origin[counted] = grouping.weights(groups[counted]) * self._stands_for[counted]
+        return presence(gram, self.weights, origin, np.concatenate([groups, inputs.examples.groups[:count]]))
 
-    def score(self, target: int, gradients: Gradients) -> float:
+    def places(self, inputs: Observed) -> np.ndarray:
+        """How far along the direction each sampled input lies, with its own group left out of the direction."""
+        across = self._across(inputs)
+        free = inputs.examples.groups[: across.shape[1], None] != self.sides.groups[self._columns]
+        return (_balanced(self.weights * free) * across.T).sum(axis=1)
+
+    def score(self, target: int, gradients: Gradients, classifier: Classifier, runs: int) -> float:
         """The share of inputs whose derivative along the CAV is positive, averaged over the runs."""
         singles = gradients.singles
-        tied = gradients.tied(self._sides.groups[self._scored], singles)
-        derivatives = centre_rows(self._sides.derivatives(target, self._layer, singles, _MOST_SCORED), tied)
-        if self._classifier.estimator is None:
-            return float(np.mean(self._mean_weights @ derivatives.T > 0))
-        if not self._sizes[1]:
+        tied = gradients.tied(self.sides.groups[self._scored], singles)
+        derivatives = centre_rows(self.sides.derivatives(target, self.layer, singles, _MOST_SCORED), tied)
+        if classifier.estimator is None and self._contrast.weights.any():
+            return float(np.mean(self._mean_weights(runs) @ derivatives.T > 0))
+        if not self.exists:
             return np.nan
-        if self._embedded:
-            return float(
-                np.mean(
-                    in_coordinates(self._features, derivatives[:, np.isin(self._scored, self._columns)]) @ self._cavs.T
-                    > 0
-                )
-            )
-        return float(np.mean(gradients.rows[self._layer][singles] @ self._cavs.T > 0))
+        features = self._features(classifier)
+        if self._cavs is None:
+            rng, draws = generator(self._seed, "classifiers"), zip(*self._draws(runs, *self._sizes), strict=True)
+            self._cavs = np.array([classifier.fit(features[ours], features[theirs], rng)[0] for ours, theirs in draws])
+        if self._embeds(classifier):
+            slopes = in_coordinates(features, derivatives[:, np.isin(self._scored, self._columns)])
+        else:
+            slopes = gradients.rows[self.layer][singles]
+        return float(np.mean(slopes @ self._cavs.T > 0))
+
+    def _across(self, inputs: Observed) -> np.ndarray:
+        sample = inputs.sample[self.layer]
+        ours, theirs = (side.products(sample, self.centre) for side in (self._ours, self._theirs))
+        return np.vstack([ours, theirs[self._sampled]])
 
     @cached_property
     def _gram(self) -> np.ndarray:
         ours, theirs, sampled = self._ours, self._theirs, self._sampled
-        across = ours.products(theirs, self._centre)[:, sampled]
-        among = theirs.products(theirs, self._centre)[sampled][:, sampled]
-        return np.block([[ours.products(ours, self._centre), across], [across.T, among]])
+        across = ours.products(theirs, self.centre)[:, sampled]
+        among = theirs.products(theirs, self.centre)[sampled][:, sampled]
+        return np.block([[ours.products(ours, self.centre), across], [across.T, among]])
 
-    @property
-    def _embedded(self) -> bool:
-        return self._classifier.works_on_gram and self._ours.width > sum(self._sizes)
+    def _embeds(self, classifier: Classifier) -> bool:
+        return classifier.works_on_gram and self._ours.width > sum(self._sizes)
 
-    @cached_property
-    def _features(self) -> np.ndarray:
-        if self._embedded:
-            return embed(self._gram)
-        samples = np.stack([*self._ours.rows, *compress(self._theirs.rows, self._sampled)])
-        return samples - samples.mean(axis=0)
+    def _features(self, classifier: Classifier) -> np.ndarray:
+        embeds = self._embeds(classifier)
+        if embeds not in self._embedded_features:
+            self._embedded_features[embeds] = embed(self._gram) if embeds else self.rows - np.mean(self.rows, axis=0)
+        return self._embedded_features[embeds]
 
-    def _draws(self, ours: int, theirs: int) -> tuple[np.ndarray, np.ndarray]:
+    def _draws(self, runs: int, ours: int, theirs: int) -> tuple[np.ndarray, np.ndarray]:
         """For each run, the examples that its CAV is fitted on. The others are numbered after the concept's."""
         rng = generator(self._seed, "runs")
         if self._kind == "plain":
-            everything = np.broadcast_to(np.arange(ours), (self._runs, ours))
-            return everything, ours + subsets(theirs, min(ours, theirs), self._runs, rng)
-        drawn = rng.integers(ours, size=(self._runs, ours))
-        return drawn, ours + (drawn if self._kind == "edit" else rng.integers(theirs, size=(self._runs, theirs)))
+            everything = np.broadcast_to(np.arange(ours), (runs, ours))
+            return everything, ours + subsets(theirs, min(ours, theirs), runs, rng)
+        drawn = rng.integers(ours, size=(runs, ours))
+        return drawn, ours + (drawn if self._kind == "edit" else rng.integers(theirs, size=(runs, theirs)))
 
-    @cached_property
-    def _mean_weights(self) -> sparse.csr_array:
-        """Each run's difference of means, as weights on the examples."""
-        ours, theirs = self._draws(*self._scored_sizes)
-        sizes = ours.shape[1], theirs.shape[1]
-        weights = np.tile(np.repeat([1 / sizes[0], -1 / sizes[1]], sizes), self._runs)
-        starts = np.arange(self._runs + 1) * sum(sizes)
-        return sparse.csr_array((weights, np.hstack([ours, theirs]).ravel(), starts), (self._runs, len(self._scored)))
+    def _mean_weights(self, runs: int) -> sparse.csr_array:
+        """Each run's direction, as weights on the examples."""
+        ours, theirs = self._draws(runs, *self._scored_sizes)
+        sizes, counts = (ours.shape[1], theirs.shape[1]), np.bincount(~self.sides.in_concept)
+        drawn = np.hstack([ours, theirs])
+        weights = _balanced(self._contrast.weights[self._scored][drawn] * np.repeat(counts / sizes, sizes))
+        starts = np.arange(runs + 1) * sum(sizes)
+        return sparse.csr_array((weights.ravel(), drawn.ravel(), starts), (runs, len(self._scored)))
 
-    @cached_property
-    def _cavs(self) -> np.ndarray:
-        rng = generator(self._seed, "classifiers")
-        draws = zip(*self._draws(*self._sizes), strict=True)
-        return np.array([self._classifier.fit(self._features[a], self._features[b], rng)[0] for a, b in draws])
+
+def _balanced(weights: np.ndarray) -> np.ndarray:
+    """Each row as one mean minus another, so that the layer's origin does not count."""
+    high, low = np.maximum(weights, 0), np.maximum(-weights, 0)
+    totals = [side.sum(axis=-1, keepdims=True) for side in (high, low)]
+    both = (totals[0] > 0) & (totals[1] > 0)
+    return both * (high / np.where(both, totals[0], 1) - low / np.where(both, totals[1], 1))

@@ -1,5 +1,6 @@
 """Applies an edit concept, giving pairs of examples that differ in nothing else."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping
@@ -9,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from conceptlab.concepts.concept import Concept, ScaledEdit
 from conceptlab.data import batches
+from conceptlab.data.concept import Concept, ScaledEdit
 from conceptlab.data.example_set import ExampleSet
 from conceptlab.data.sources import Arrays
 from conceptlab.errors import ConceptLabError, gist
@@ -87,7 +88,9 @@ def _room_for(count: int, value: Any) -> np.ndarray:
 
 
 def _able_to_hold(column: np.ndarray, value: Any) -> np.ndarray:
-    """An edit of whole numbers may give fractions only for some examples."""
+    """An edit of whole numbers may give fractions only for some examples, and a column of texts may start blank."""
+    if isinstance(value, str):
+        return column.astype(object, copy=False)
     return column.astype(np.float32) if column.dtype.kind in "biu" and np.asarray(value).dtype.kind == "f" else column
 
 
@@ -118,15 +121,35 @@ def _apply(concept: Concept, function: Any, example: Any) -> Any:
         return example
     if not isinstance(example, dict | tuple):
         return _apply_to_part(concept, function, example)
+    if isinstance(example, batches.Table) and concept.input is None and callable(concept.edit) and len(example) > 1:
+        return _apply_to_row(concept, function, example)
     key = _input_key(concept, example)
-    edited = _apply_to_part(concept, function, example[key])
-    if isinstance(example, dict):
-        return type(example)(example | {key: edited})
-    return (*example[:key], edited, *example[key + 1 :])
+    return batches.with_part(example, key, _apply_to_part(concept, function, example[key]))
+
+
+def _apply_to_row(concept: Concept, function: Any, row: batches.Table) -> batches.Table:
+    edited = _call(concept, function, dict(row))
+    if not hasattr(edited, "keys") or set(edited.keys()) != row.keys():
+        raise ConceptLabError(
+            f"The edit {concept.name!r} is given a row as a dict, and must return it with the same keys."
+        )
+    # 1 in a column of floats is 1.0, and so no change.
+    return batches.Table({name: old if edited[name] == old else edited[name] for name, old in row.items()})
+
+
+def _call(concept: Concept, function: Any, example: Any) -> Any:
+    try:
+        return function(example)
+    except ConceptLabError as error:
+        raise ConceptLabError(f"The edit {concept.name!r} failed. {error}") from error
+    except Exception as error:
+        raise ConceptLabError(
+            f"The edit {concept.name!r} failed ({gist(error)}). It is given one example, not a batch."
+        ) from error
 
 
 def _input_key(concept: Concept, example: Any) -> Any:
-    keys = list(example) if isinstance(example, dict) else list(range(len(example)))
+    keys = batches.keys(example)
     if concept.input is None and len(keys) == 1:
         return keys[0]
     if concept.input not in keys:
@@ -137,12 +160,9 @@ def _input_key(concept: Concept, example: Any) -> Any:
 def _apply_to_part(concept: Concept, function: Any, part: Any) -> Any:
     if isinstance(part, np.ndarray) and batches.is_text(part):
         return np.frompyfunc(partial(_apply_to_part, concept, function), 1, 1)(part)
-    try:
-        edited = function(part if isinstance(part, str) else part.copy())
-    except Exception as error:
-        raise ConceptLabError(
-            f"The edit {concept.name!r} failed ({gist(error)}). It is given one example, not a batch."
-        ) from error
+    if isinstance(part, float) and math.isnan(part):  # a table's blank
+        return part
+    edited = _call(concept, function, part if isinstance(part, str) else part.copy())
     if isinstance(part, str) and isinstance(edited, str):
         return edited
     if edited is None or isinstance(part, str) or np.shape(edited) != part.shape:

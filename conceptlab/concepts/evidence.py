@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from conceptlab.concepts.samples import SAMPLE, Sample, inner_products
@@ -110,6 +111,25 @@ def observe(
                 verdicts = measure.verdicts(scores[measure.reads[0]])
                 found.probabilities[index][positions], found.predicted[index][positions] = verdicts
     return found
+
+
+def part_of(runner: Runner, whole: Observed, examples: ExampleSet) -> Observed:
+    """What was observed of some of a set's examples. Only those that its sample lacks need their activations again."""
+    if np.array_equal(examples.rows, whole.examples.rows):
+        return whole
+    positions = pd.Index(whole.examples.rows).get_indexer(examples.rows)
+    sampled = positions[:SAMPLE]
+    sample = {layer: Sample(len(sampled), width) for layer, width in runner.widths.items()}
+    for layer, one in sample.items():
+        for position in np.flatnonzero(sampled < SAMPLE).tolist():
+            one.offer(position, whole.sample[layer].rows[sampled[position]])
+    if len(missing := np.flatnonzero(sampled >= SAMPLE)):
+        for row in runner.forward(examples[missing]):
+            for layer, activation in row.activations.items():
+                sample[layer].offer(missing[row.position], activation)
+    derivatives = [{layer: table[:, positions] for layer, table in one.items()} for one in whole.derivatives]
+    per_target = ([one[positions] for one in each] for each in (whole.values, whole.probabilities, whole.predicted))
+    return Observed(examples, sample, derivatives, *per_target)
 
 
 def local_gradients(runner: Runner, inputs: ExampleSet, measure: Measure) -> tuple[Observed, Gradients]:

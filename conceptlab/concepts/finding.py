@@ -32,6 +32,10 @@ class Finding:
     others: int = 0  # that they were compared with
     left_out: int = 0  # the concept's own examples among the others, or those that an edit left unchanged
     probability_change: float = math.nan  # measured, so only for edits
+    chance_low: float = math.nan  # 95% of random sets in the concept's place have an effect between these
+    chance_high: float = math.nan
+    adjusted_for: str = ""
+    unit: float = math.nan  # a measured concept's standard deviation, which its effect is for
 
 
 @dataclass(frozen=True)
@@ -42,3 +46,14 @@ class TargetSummary:
     inputs: int
     predicted: float  # the share of the inputs that the model gives the target; NaN if it has no classes
     band: float
+    lead: float  # the inputs' mean measure, less the background's
+
+
+@dataclass(frozen=True)
+class Alike:
+    """Two concepts with nearly the same direction, or nearly opposite ones."""
+
+    first: str
+    second: str
+    layer: str
+    cosine: float

@@ -1,19 +1,20 @@
 """The answer to a concept test."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass, replace
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from conceptlab.concepts import wording
-from conceptlab.concepts.finding import EXPECTABLE, Finding, TargetSummary
+from conceptlab.concepts import reporting, wording
+from conceptlab.concepts.finding import EXPECTABLE, Alike, Finding, TargetSummary
 from conceptlab.data import archive
 from conceptlab.errors import ConceptLabError, ExpectationError, check_choice, nearest
 from conceptlab.report import plots
-from conceptlab.report.page import Page
+from conceptlab.report.exhibits import Exhibit, Strip
+from conceptlab.report.page import Page, csv_text
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -25,6 +26,8 @@ class TCAVResult:
     targets: tuple[TargetSummary, ...]
     notes: tuple[str, ...]  # what was left out, and why
     settings: Mapping[str, Any]
+    alike: tuple[Alike, ...] = ()
+    strips: tuple[Strip, ...] = ()  # the report's thumbnails
 
     def to_frame(self, *, details: bool = False) -> pd.DataFrame:
         """A row per target, concept and layer. `details` adds reasons, counts and the band."""
@@ -38,11 +41,7 @@ class TCAVResult:
     @property
     def sentences(self) -> list[str]:
         """One for each target and concept."""
-        rows: dict[tuple[int | str, str], list[Finding]] = {}
-        for row in self.findings:
-            rows.setdefault((row.target, row.concept), []).append(row)
-        targets = {target.label: target for target in self.targets}
-        return [wording.sentence(targets[label], found) for (label, _), found in rows.items()]
+        return list(map(str, self.statements()))
 
     def expect(self, expected: Mapping[Any, str]) -> None:
         """Raise `ExpectationError` unless each concept has its verdict at every layer.
@@ -51,43 +50,56 @@ class TCAVResult:
         """
         if not isinstance(expected, Mapping) or not expected:
             raise ConceptLabError('expect takes a dict from concepts to verdicts, such as {"blue": "negligible"}.')
-        failures = []
-        for key, verdict in expected.items():
-            check_choice("verdict", verdict, EXPECTABLE)
-            target, concept = key if isinstance(key, tuple) else (None, key)
-            rows = [row for row in self.findings if row.concept == concept]
-            if not rows:
-                known = nearest(str(concept), {row.concept for row in self.findings})
-                raise ConceptLabError(f"No concept {concept!r} was tested. The nearest names are {known}.")
-            rows = [row for row in rows if target is None or str(row.target) == str(target)]
-            if not rows:
-                raise ConceptLabError(f"The targets are {[one.label for one in self.targets]}, not {target!r}.")
-            failures += [
-                f"{concept!r} was expected to be {verdict!r} for {row.target}, and is {row.verdict!r} at {row.layer}"
-                + (f" ({row.reason})." if row.reason else ".")
-                for row in rows
-                if row.verdict != verdict
-            ]
+        failures = [
+            f"{row.concept!r} was expected to be {verdict!r} for {row.target}, and is {row.verdict!r} at {row.layer}"
+            + (f" ({row.reason})." if row.reason else ".")
+            for verdict, rows in self.expected_rows(expected)
+            for row in rows
+            if row.verdict != verdict
+        ]
         if failures:
             raise ExpectationError("\n".join(self.warnings + failures))
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
-        """Each effect with its interval, against the band of negligible effects."""
-        measures = " or ".join(dict.fromkeys(map(wording.measure_name, self.targets)))
-        return plots.effects(self.to_frame(details=True), f"Effect on the {measures}, with 95% interval", ax)
+        """Each effect with its interval, against chance and the band of negligible effects."""
+        return plots.effects(self.plotted_rows(), self.axis_title(), ax)
 
-    def to_html(self, path: str | PathLike[str]) -> None:
-        """Write one self-contained page."""
-        page = self._page().html(self.plot, whole=True)
-        with archive.replacing(path) as file:
-            file.write(page.encode(errors="replace"))
+    def to_html(
+        self,
+        path: str | PathLike[str],
+        *,
+        title: str | None = None,
+        expect: Mapping[Any, str] | None = None,
+        study: str = "",
+    ) -> None:
+        """Write the report, as one self-contained page.
+
+        Args:
+            expect: Expectations as for `expect`, to mark as met or not.
+            study: The text of a study file, to print under "To repeat it".
+        """
+        archive.write_text(path, reporting.report(self, title, expect or {}, study).html())
+
+    def to_csv(self, path: str | PathLike[str]) -> None:
+        """Write the detailed table for a spreadsheet."""
+        archive.write_text(path, csv_text(self.to_frame(details=True)))
 
     def to_dict(self) -> dict[str, Any]:
-        """Everything, in strict JSON types."""
-        return archive.plain({"warnings": self.warnings, "sentences": self.sentences} | asdict(self))
+        """Everything but the thumbnails, in strict JSON types."""
+        fields = asdict(replace(self, strips=()))
+        del fields["strips"]
+        return archive.plain({"warnings": self.warnings, "sentences": self.sentences} | fields)
 
     def save(self, path: str | PathLike[str]) -> None:
         archive.write(path, "tcav", asdict(self))
+
+    def __repr__(self) -> str:
+        return self._page().text()
+
+    def _repr_html_(self) -> str:
+        return self._page().html(self.plot, len(self.plotted_rows()), whole=False)
+
+    # What follows is for the package's own pages and files.
 
     @classmethod
     def from_fields(cls, fields: Mapping[str, Any]) -> "TCAVResult":
@@ -99,38 +111,49 @@ class TCAVResult:
             tuple(TargetSummary(**restored(target)) for target in fields["targets"]),
             tuple(fields["notes"]),
             fields["settings"],
+            tuple(Alike(**pair) for pair in fields["alike"]),
+            tuple(
+                Strip(**strip | {"exhibits": tuple(Exhibit(**one) for one in strip["exhibits"])})
+                for strip in fields["strips"]
+            ),
         )
 
-    def __repr__(self) -> str:
-        return self._page().text()
+    def statements(self, measure: str = "") -> list[wording.Statement]:
+        rows: dict[tuple[int | str, str], list[Finding]] = {}
+        for row in self.findings:
+            rows.setdefault((row.target, row.concept), []).append(row)
+        targets = {target.label: target for target in self.targets}
+        return [wording.statement(targets[label], found, measure) for (label, _), found in rows.items()]
 
-    def _repr_html_(self) -> str:
-        return self._page().html(self.plot, whole=False)
+    def expected_rows(self, expected: Mapping[Any, str]) -> Iterator[tuple[str, list[Finding]]]:
+        for key, verdict in expected.items():
+            check_choice("verdict", verdict, EXPECTABLE)
+            target, concept = key if isinstance(key, tuple) else (None, key)
+            rows = [row for row in self.findings if row.concept == concept]
+            if not rows:
+                known = nearest(str(concept), {row.concept for row in self.findings})
+                raise ConceptLabError(f"No concept {concept!r} was tested. The nearest names are {known}.")
+            rows = [row for row in rows if target is None or str(row.target) == str(target)]
+            if not rows:
+                raise ConceptLabError(f"The targets are {[one.label for one in self.targets]}, not {target!r}.")
+            yield verdict, rows
+
+    def plotted_rows(self) -> pd.DataFrame:
+        """An edit's effect is the same at every layer, so it gets one row."""
+        rows = self.to_frame(details=True)
+        prefix = rows["target"].astype(str) + ": " if len(self.targets) > 1 else ""
+        edits = rows["kind"] == "edit"
+        rows = rows.assign(name=prefix + rows["concept"], detail=rows["layer"].mask(edits, "measured"))
+        return rows[~(edits & rows.duplicated(["target", "concept"]))]
+
+    def axis_title(self) -> str:
+        return f"Effect on the {' or '.join(dict.fromkeys(map(wording.measure_name, self.targets)))}, with 95% interval"
 
     def _page(self) -> Page:
-        def fixed(value: float) -> str:
-            return "n/a" if math.isnan(value) else f"{value:z.2f}"
-
-        table = pd.DataFrame(
-            {
-                "target": str(row.target),
-                "concept": row.concept,
-                "layer": row.layer,
-                "score": fixed(row.score),
-                "accuracy": fixed(row.accuracy),
-                "effect": wording.number(row.effect, row.band),
-                "95% interval": " to ".join(wording.number(end, row.band) for end in (row.effect_low, row.effect_high)),
-                "presence": fixed(row.presence),
-                "reliance": wording.number(row.reliance, row.band),
-                "p_adjusted": f"{row.p_adjusted:.4f}" if row.p_adjusted >= 1e-4 else "<0.0001",
-                "verdict": row.verdict,
-            }
-            for row in self.findings
-        )
         bands = [
             f"For {target.name} ({target.inputs} inputs, {self.settings['background']} background examples), "
             f"an effect on the {wording.measure_name(target)} under {target.band:.2g} counts as negligible."
             for target in self.targets
         ]
-        table = table if len(self.targets) > 1 else table.drop(columns="target")
-        return Page("Concept test", self.warnings, self.sentences, table, [*bands, *self.notes], self.settings)
+        notes = [*bands, *map(wording.alike, self.alike), *self.notes]
+        return Page("Concept test", self.warnings, self.sentences, wording.table(self.findings), notes, self.settings)

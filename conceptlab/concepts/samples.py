@@ -65,6 +65,15 @@ def inner_products(left: Rows, right: Rows, centre: np.ndarray | None = None) ->
         return sum(pool.map(product, range(0, len(left[0]), _COLUMNS_AT_ONCE)), np.zeros((len(left), len(right))))
 
 
+def weighted_sums(weights: np.ndarray, rows: list[np.ndarray]) -> np.ndarray:
+    """`weights @ rows`, with no stacked copy of the rows."""
+    sums = np.zeros((len(weights), len(rows[0])), np.float32)
+    for total, shares in zip(sums, weights.astype(np.float32), strict=True):
+        for index in np.flatnonzero(shares):
+            total += shares[index] * rows[index]
+    return sums
+
+
 _limit_lock = threading.Lock()
 
 

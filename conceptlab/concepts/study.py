@@ -1,33 +1,24 @@
 """Reads and checks every set of examples in a question, before the network runs."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+import os
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
+import xxhash
 
-from conceptlab.concepts.concept import Concept
-from conceptlab.concepts.edits import Pairs, make_pairs, suited
+from conceptlab.concepts import comparisons
+from conceptlab.concepts.adjusting import Adjuster, adjusted
+from conceptlab.concepts.comparisons import Comparison, check_size
+from conceptlab.data.concept import Concept
 from conceptlab.data.example_set import ExampleSet, prepare
-from conceptlab.errors import ConceptLabError
+from conceptlab.data.examples import Examples
+from conceptlab.errors import ConceptLabError, nearest, within
 from conceptlab.model import targets
 from conceptlab.model.feed import Feed
 
-FEWEST_EXAMPLES = 5
 FEWEST_INPUTS = 3
-BACKGROUND_PAIRS = 100
-
-
-@dataclass(frozen=True)
-class Comparison:
-    """The two sets that a concept's direction runs between."""
-
-    concept: Concept
-    examples: ExampleSet
-    others: ExampleSet
-    kept: np.ndarray  # which of `others` take part: the concept's own examples do not
-    background_pairs: Pairs | None = None  # of an edit
-    input_pairs: list[Pairs] = field(default_factory=list)  # for each target, the pairs that its effect is measured on
+_BACKGROUND = "the background"
 
 
 @dataclass(frozen=True)
@@ -35,18 +26,9 @@ class Study:
     inputs: list[ExampleSet]  # one set per target
     background: ExampleSet
     comparisons: list[Comparison]
+    sets: list[ExampleSet]  # all that reach the model, the first inputs first
     notes: list[str]
-
-    @property
-    def sets(self) -> list[ExampleSet]:
-        found = [*self.inputs, self.background]
-        for one in self.comparisons:
-            found += [
-                one.examples,
-                one.others,
-                *(side for pairs in one.input_pairs for side in (pairs.without, pairs.edited)),
-            ]
-        return list({id(examples): examples for examples in found}.values())
+    checksums: dict[str, str]  # of each set that was read, to tell whether a repeat had the same examples
 
 
 def inputs_by_target(inputs: Any, target: Any) -> list[tuple[Any, Any]]:
@@ -70,72 +52,98 @@ def inputs_by_target(inputs: Any, target: Any) -> list[tuple[Any, Any]]:
     return asked
 
 
-def read(feed: Feed, asked: list[tuple[Any, Any]], concepts: list[Concept], background: Any) -> Study:
-    sources = {
-        "the inputs" + (f" of {targets.label(target)}" if len(asked) > 1 else ""): inputs for target, inputs in asked
-    }
-    for concept in concepts:
-        if concept.edit is None:
-            sources[f"the concept {concept.name!r}"] = concept.examples
-        if concept.versus is not None:
-            sources[f"the `versus` of {concept.name!r}"] = concept.versus
-    sources["the background"] = background
-    sets = prepare([feed.read(source, role) for role, source in sources.items()])
-    inputs, pool, rest = sets[: len(asked)], sets[-1], iter(sets[len(asked) :])
-    for index, examples in enumerate(sets):
-        _check_size(len(examples), examples.role, FEWEST_INPUTS if index < len(asked) else FEWEST_EXAMPLES)
+class Materials:
+    """All that a question is asked with. Each source is opened once, and serves any number of models."""
 
-    notes = [note for examples in sets for note in examples.notes]
-    comparisons = []
-    for concept in concepts:
-        if concept.edit is not None:
-            comparisons.append(_compare_edit(feed, suited(concept, pool), inputs, pool, notes))
-            continue
-        examples = next(rest)
-        others = pool if concept.versus is None else next(rest)
-        kept = others.outside(examples)
-        _check_size(kept.sum(), f"{others.role}, once those of {concept.name!r} are taken out", FEWEST_EXAMPLES)
-        if not kept.all():
-            notes.append(f"Examples of {concept.name!r} taken out of {others.role} for its test: {(~kept).sum()}.")
-        comparisons.append(Comparison(concept, examples, others, kept))
-    return Study(inputs, pool, comparisons, notes)
+    def __init__(
+        self, asked: list[tuple[Any, Any]], concepts: list[Concept], background: Any, adjust_for: Any = None
+    ) -> None:
+        self._opened: dict[Hashable, tuple[Any, Examples]] = {}
+        self._roles: dict[Examples, str] = {}  # the first that each was given in
+        self._notes: list[str] = []
+        self._background = self._open(background, _BACKGROUND)
+        self._inputs = {}
+        for target, inputs in asked:
+            role = "the inputs" + (f" of {targets.label(target)}" if len(asked) > 1 else "")
+            self._inputs[role] = self._open(inputs, role)
+        self._given = {one.name: one for one in concepts}
+        self.concepts = [self._with_sources_open(one) for one in concepts]
+        several = isinstance(adjust_for, list | tuple)
+        self._adjust_for = list(map(self._resolved, adjust_for if several else [adjust_for] if adjust_for else []))
 
+    def read(self, feed: Feed) -> Study:
+        order = [*dict.fromkeys(self._inputs.values()), *self._roles]
+        found = {examples: feed.read(examples, self._roles[examples]) for examples in dict.fromkeys(order)}
+        sets = dict(zip(found, prepare(list(found.values())), strict=True))
+        notes = [*(note for examples in sets.values() for note in examples.notes), *self._notes]
+        inputs = [replace(sets[examples], role=role) for role, examples in self._inputs.items()]
+        background = sets[self._background]
+        for examples in inputs:
+            check_size(len(examples), examples.role, FEWEST_INPUTS)
+        check_size(len(background), _BACKGROUND)
 
-def _check_size(count: int, role: str, fewest: int) -> None:
-    if count < fewest:
-        raise ConceptLabError(
-            f"Too few examples in {role}: {count}, with copies counted once. "
-            f"At least {fewest} are needed, and 20 or more give a useful answer."
+        def compare(concept: Concept) -> Comparison:
+            if concept.edit is not None:
+                return comparisons.of_edit(feed, concept, inputs, background, notes)
+            if concept.values is not None:
+                return comparisons.of_values(concept, sets[concept.examples], notes)
+            others = background if concept.versus is None else sets[concept.versus]
+            return comparisons.of_sets(concept, sets[concept.examples], others, notes)
+
+        involved = dict.fromkeys([*self.concepts, *(one for one in self._adjust_for if isinstance(one, Concept))])
+        compared = {concept: compare(concept) for concept in involved}
+        adjusters = [
+            Adjuster.of_concept(compared[one]) if isinstance(one, Concept) else Adjuster.of_column(one, sets)
+            for one in self._adjust_for
+        ]
+        pairs = [pair for one in compared.values() for pair in (one.background_pairs, *one.input_pairs) if pair]
+        return Study(
+            inputs,
+            background,
+            [adjusted(compared[concept], adjusters, notes) for concept in self.concepts],
+            [*sets.values(), *(side for pair in pairs for side in (pair.without, pair.edited))],
+            list(dict.fromkeys(notes)),
+            {one.role: f"{len(one)} examples, {xxhash.xxh3_64_hexdigest(b''.join(one.ids))}" for one in sets.values()},
         )
 
+    def _open(self, source: Any, role: str) -> Examples:
+        key = os.fspath(source) if isinstance(source, str | os.PathLike) else id(source)
+        if key not in self._opened:
+            with within(role):
+                # The source is kept too, or another could be given its id.
+                self._opened[key] = source, source if isinstance(source, Examples) else Examples(source)
+        examples = self._opened[key][1]
+        self._roles.setdefault(examples, role)
+        return examples
 
-def _compare_edit(
-    feed: Feed, concept: Concept, inputs: list[ExampleSet], background: ExampleSet, notes: list[str]
-) -> Comparison:
-    def enough_pairs(examples: ExampleSet, most: int | None = None) -> Pairs | None:
-        pairs = make_pairs(concept, examples, most)
-        if pairs is None or len(pairs.edited) < min(FEWEST_EXAMPLES, len(examples)):
-            return None
-        feed.check(pairs.edited)
-        return pairs
+    def _with_sources_open(self, concept: Concept) -> Concept:
+        if concept.edit is not None:
+            return concept
+        subset = concept.examples
+        if concept.kind == "plain" and isinstance(subset, Examples) and (rest := subset.against_the_rest()):
+            self._notes.append(f"{concept.name!r} is a row filter, so it is compared with the remaining rows.")
+            concept = replace(rest, name=concept.name, adjust=concept.adjust)
+        role = f"the concept {concept.name!r}"
+        examples = self._open(concept.examples, role)
+        if concept.values is not None and not concept.defined_by:
+            with within(role):
+                examples.check_order()
+        versus = None if concept.versus is None else self._open(concept.versus, f"the `versus` of {concept.name!r}")
+        return replace(concept, examples=examples, versus=versus)
 
-    on_background = enough_pairs(background, BACKGROUND_PAIRS)
-    too_few = f"The edit {concept.name!r} does not change even {FEWEST_EXAMPLES} examples of the background"
-    if not (on_background or inputs):
-        raise ConceptLabError(f"{too_few}.")
-    measured = []
-    for examples in inputs:
-        # Inputs that all carry a stamp already are unchanged by stamping, and that is the worst case of a shortcut.
-        pairs = enough_pairs(examples) or on_background
-        if pairs is None:
-            raise ConceptLabError(f"{too_few}, or of {examples.role}.")
-        if pairs is on_background:
-            notes.append(
-                f"The edit {concept.name!r} changes too few of {examples.role}, so it was measured on the background."
-            )
-        if pairs.unchanged:
-            notes.append(f"Unchanged by {concept.name!r} and left out of {pairs.without.role}: {pairs.unchanged}.")
-        measured.append(pairs)
-    anchors = on_background or measured[0]
-    kept = np.ones(len(anchors.without), bool)
-    return Comparison(concept, anchors.edited, anchors.without, kept, on_background, measured)
+    def _resolved(self, wanted: Any) -> str | Concept:
+        """A column's name, or a concept. One that is also tested comes back as that very object."""
+        tested = {one.name: one for one in self.concepts}
+        if isinstance(wanted, Concept):
+            name = next((name for name, one in self._given.items() if name == wanted.name or one.is_like(wanted)), None)
+            return self._with_sources_open(wanted) if name is None else tested[name]
+        if not isinstance(wanted, str):
+            raise ConceptLabError(f"adjust_for takes a list of columns' names and concepts, not {wanted!r:.60}.")
+        if any(examples.has(wanted) for examples in self._roles):
+            return wanted
+        if wanted in tested:
+            return tested[wanted]
+        known: Sequence[str] = [*tested, *(str(name) for examples in self._roles for name in examples.columns)]
+        raise ConceptLabError(
+            f"adjust_for names {wanted!r}, which is no column and no concept. The nearest are {nearest(wanted, known)}."
+        )

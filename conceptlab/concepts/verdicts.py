@@ -8,6 +8,7 @@ from scipy.special import ndtri
 
 from conceptlab.concepts.finding import Finding
 from conceptlab.stats.effects import Estimate
+from conceptlab.stats.permutation import PermutationResult
 
 _SOURCES = {"concept": "concept examples", "pairs": "examples that the edit changes"}
 _FURTHEST_GUESS = 100  # times as many examples; past this, a count would be false precision
@@ -21,10 +22,17 @@ class Effect:
     p_value: float
     above_chance: bool
     smallest_p: float
-    # Where else the effect must be negligible, lest the model is saturated or goes round the layer.
-    elsewhere: tuple[str, Estimate] | None
+    chance: Any  # the low and the high end of the effects that chance gives
     details: dict[str, Any]  # fields of the finding
+    # Where else the effect must be negligible, lest the model is saturated or goes round the layer.
+    elsewhere: tuple[str, Estimate] | None = None
     typical_change: float = 0  # the mean size of an edit's changes, whatever their signs
+    objection: str = ""  # to any verdict
+
+    @classmethod
+    def of(cls, estimate: Estimate, test: PermutationResult, column: int, details: dict[str, Any]) -> "Effect":
+        p_value, above = float(test.p_values[column]), bool(test.above[column])
+        return cls(estimate, p_value, above, test.smallest_possible, test.chance[column], details)
 
 
 @dataclass(frozen=True)
@@ -40,8 +48,15 @@ def decide(measured: Measured, p_adjusted: float, tests: int, alpha: float) -> F
     finding, effect = replace(measured.finding, p_adjusted=float(p_adjusted)), measured.effect
     estimate = effect.estimate
     band, size = finding.band, abs(estimate.value)
+    if effect.objection:
+        return replace(finding, reason=effect.objection)
     if math.isnan(estimate.low):
-        return replace(finding, reason="one set is a single group; about 20 more independent examples are needed")
+        few = (
+            "too few examples are alike in what it is adjusted for"
+            if finding.adjusted_for
+            else "one set is a single group"
+        )
+        return replace(finding, reason=f"{few}; about 20 more independent examples are needed")
     if effect.smallest_p * tests > alpha:
         more = math.ceil(math.log2(effect.smallest_p * tests / alpha))
         reason = f"too few independent examples to reach significance; about {max(more, 5)} more are needed"

@@ -2,10 +2,26 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 
-from conceptlab.concepts.finding import Finding, TargetSummary
+import pandas as pd
+
+from conceptlab.concepts.finding import Alike, Finding, TargetSummary
 
 _MEASURES = {"margin": "margin", "logit": "logit", "contrast": "log-odds", "output": "output", "function": "value"}
+
+
+@dataclass(frozen=True)
+class Statement:
+    """What all the layers together say of one concept."""
+
+    tone: str  # "relied", "responds", "negligible" or "inconclusive"
+    headline: str
+    detail: str
+    lead: Finding  # the row that it quotes
+
+    def __str__(self) -> str:
+        return f"{self.headline}: {self.detail}."
 
 
 def measure_name(target: TargetSummary) -> str:
@@ -18,6 +34,10 @@ def number(value: float, scale: float) -> str:
     return "n/a" if math.isnan(value) else f"{value:+z.{decimals}f}" if decimals < 7 else f"{value:+z.1e}"
 
 
+def interval(row: Finding) -> str:
+    return " to ".join(number(end, row.band) for end in (row.effect_low, row.effect_high))
+
+
 def warning(target: TargetSummary) -> str | None:
     if not target.predicted <= 0.5:
         return None
@@ -27,31 +47,77 @@ def warning(target: TargetSummary) -> str | None:
     )
 
 
-def sentence(target: TargetSummary, rows: Sequence[Finding]) -> str:
-    """One sentence for one concept. `rows` go from the first layer to the last."""
-    concept, measure = f"'{rows[0].concept}'", measure_name(target)
+def alike(pair: Alike) -> str:
+    relation = "nearly the same" if pair.cosine > 0 else "nearly opposites"
+    return (
+        f"'{pair.first}' and '{pair.second}' are {relation} to the model (similarity {pair.cosine:+.2f} at "
+        f"{pair.layer}), so a finding for one may belong to the other. Add examples that have only one of them, "
+        "or adjust for them."
+    )
+
+
+def statement(target: TargetSummary, rows: Sequence[Finding], measure: str = "") -> Statement:
+    """`rows` go from the first layer to the last. `measure` is another word for the target's."""
+    concept = f"'{rows[0].concept}'"
     decided = [row for row in rows if row.verdict in ("raises", "lowers")]
     lead = ([row for row in decided if row.relied_on] or decided or [row for row in rows if row.reason] or rows)[-1]
-    effect, low, high = (number(value, target.band) for value in (lead.effect, lead.effect_low, lead.effect_high))
-    where = "" if lead.kind == "edit" else f" at {lead.layer}"
-    size = f"{effect} ({low} to {high}){where}"
-    if not math.isnan(lead.probability_change):
-        size += f", and the probability by {100 * lead.probability_change:+z.1f} points"
-    moves = f"{'the edit' if lead.kind == 'edit' else 'it'} moves the {measure} by {size}"
-
+    detail, tone = _moves(lead, measure or measure_name(target)), "responds"
     if lead.verdict == "negligible":
-        text = f"{concept} has a negligible effect on {target.name}: {moves}"
+        headline, tone = f"{concept} has a negligible effect on {target.name}", "negligible"
     elif lead.verdict == "inconclusive":
-        text = f"Cannot tell whether {concept} matters for {target.name}: {moves}, but {lead.reason}"
+        headline, tone = f"Cannot tell whether {concept} matters for {target.name}", "inconclusive"
+        detail = lead.reason if math.isnan(lead.effect) else f"{detail}, but {lead.reason}"
     elif decided[-1].verdict != lead.verdict:
         # The deepest layer is the nearest to the decision, so no claim may stand against it.
-        text = f"{concept} matters for {target.name}, but in which direction is unclear"
+        headline = f"{concept} matters for {target.name}, but in which direction is unclear"
+    elif lead.kind == "measured":
+        headline = f"A higher {concept} {lead.verdict} {target.name}"
+        if lead.relied_on:
+            side = "for" if lead.reliance > 0 else "against"
+            headline += (
+                f", and the model counts these inputs' {'high' if lead.presence > 0 else 'low'} values {side} it"
+            )
+            tone = "relied"
     elif lead.relied_on:
         side = "for" if lead.verdict == "raises" else "as evidence against"
-        text = f"The model relies on {concept} {side} {target.name}: {moves}"
+        headline, tone = f"The model relies on {concept} {side} {target.name}", "relied"
     else:
-        text = f"{concept} would {lead.verdict[:-1]} {target.name}, but {_why_not_relied_on(lead)}: {moves}"
-    return f"{text}{_disagreement(rows)}."
+        headline = f"{concept} would {lead.verdict[:-1]} {target.name}, but {_why_not_relied_on(lead)}"
+    return Statement(tone, headline, detail + _disagreement(rows), lead)
+
+
+def table(findings: Sequence[Finding]) -> pd.DataFrame:
+    """The rows as they are printed."""
+
+    def fixed(value: float) -> str:
+        return "n/a" if math.isnan(value) else f"{value:z.2f}"
+
+    rows = pd.DataFrame(
+        {
+            "target": str(row.target),
+            "concept": row.concept,
+            "layer": row.layer,
+            "score": fixed(row.score),
+            "accuracy": fixed(row.accuracy),
+            "effect": number(row.effect, row.band),
+            "95% interval": interval(row),
+            "presence": fixed(row.presence),
+            "reliance": number(row.reliance, row.band),
+            "p_adjusted": f"{row.p_adjusted:.4f}" if row.p_adjusted >= 1e-4 else "<0.0001",
+            "verdict": row.verdict,
+        }
+        for row in findings
+    )
+    return rows if rows["target"].nunique() > 1 else rows.drop(columns="target")
+
+
+def _moves(row: Finding, measure: str) -> str:
+    cause = {"edit": "the edit", "measured": f"a rise of {row.unit:.3g} (one standard deviation)"}.get(row.kind, "it")
+    text = f"{cause} moves the {measure} by {number(row.effect, row.band)} ({interval(row)})"
+    text += "" if row.kind == "edit" else f" at {row.layer}"
+    if not math.isnan(row.probability_change):
+        text += f", and the probability by {100 * row.probability_change:+z.1f} points"
+    return f"with {row.adjusted_for} held equal, {text}" if row.adjusted_for else text
 
 
 def _why_not_relied_on(row: Finding) -> str:

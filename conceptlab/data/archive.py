@@ -35,6 +35,11 @@ def replacing(path: str | PathLike[str]) -> Iterator[IO[bytes]]:
         raise ConceptLabError(f"Cannot write {path}: {error.strerror or error}.") from error
 
 
+def write_text(path: str | PathLike[str], text: str) -> None:
+    with replacing(path) as file:
+        file.write(text.encode(errors="replace"))
+
+
 def plain(value: Any) -> Any:
     """`value` in strict JSON types. A number that is not finite becomes None."""
     if isinstance(value, Mapping):

@@ -2,7 +2,7 @@
 
 import math
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,20 +10,38 @@ import xxhash
 
 Batch = Any
 MOST_BYTES_IN_MEMORY = 256 * 2**20
+_NUMBERS_PER_CHUNK = 2**20
+_MOST_PER_CHUNK = 4096
+
+
+class Table(dict[Any, Any]):
+    """A batch of table rows, or one row: a dict of columns whose order counts."""
+
+
+def keys(batch: Batch) -> list[Any]:
+    """What picks each of the parts of a dict or a tuple, in order."""
+    if isinstance(batch, dict):
+        return list(batch) if isinstance(batch, Table) else sorted(batch)
+    return list(range(len(batch))) if isinstance(batch, tuple) else []
 
 
 def parts(batch: Batch) -> list[Any]:
-    if isinstance(batch, dict):
-        return [batch[key] for key in sorted(batch)]
-    return list(batch) if isinstance(batch, tuple) else [batch]
+    return [batch[key] for key in keys(batch)] if isinstance(batch, dict | tuple) else [batch]
 
 
 def map_parts(function: Callable[..., Any], batch: Batch, *others: Batch) -> Batch:
     if isinstance(batch, dict):
-        return {key: function(part, *(other[key] for other in others)) for key, part in batch.items()}
+        mapped = {key: function(part, *(other[key] for other in others)) for key, part in batch.items()}
+        return Table(mapped) if isinstance(batch, Table) else mapped
     if isinstance(batch, tuple):
         return tuple(map(function, batch, *others))
     return function(batch, *others)
+
+
+def with_part(batch: Batch, key: Any, part: Any) -> Batch:
+    if isinstance(batch, dict):
+        return type(batch)(batch | {key: part})
+    return (*batch[:key], part, *batch[key + 1 :])
 
 
 def take(batch: Batch, rows: Any) -> Batch:
@@ -32,6 +50,13 @@ def take(batch: Batch, rows: Any) -> Batch:
 
 def length(batch: Batch) -> int:
     return len(parts(batch)[0])
+
+
+def chunks(count: int, like: Batch) -> Iterator[slice]:
+    """Cuts `count` examples like those of a batch into pieces of a few megabytes."""
+    numbers = sum(math.prod(part.shape[1:]) for part in parts(like))
+    step = int(np.clip(_NUMBERS_PER_CHUNK // max(numbers, 1), 1, _MOST_PER_CHUNK))
+    return (slice(start, start + step) for start in range(0, count, step))
 
 
 def as_array(values: Any) -> np.ndarray:
@@ -44,6 +69,10 @@ def as_array(values: Any) -> np.ndarray:
     return array
 
 
+def as_matrix(table: Table) -> np.ndarray:
+    return np.stack(parts(table), axis=1).astype(float, copy=False)
+
+
 def is_text(part: np.ndarray) -> bool:
     return part.dtype == object
 
@@ -52,18 +81,31 @@ def bytes_as_floats(part: np.ndarray) -> np.ndarray:
     return part.astype(np.float32) if part.dtype == np.uint8 else part
 
 
-def digest(example: Batch, precision: type = np.float32) -> str:
-    """A hash of one example's content. Equal pixels hash alike as bytes and as floats."""
-    state = xxhash.xxh3_128(ascii(sorted(example)).encode() if isinstance(example, dict) else b"")
-    for part in parts(example):
-        values = np.asarray(part)
-        state.update(repr(values.shape).encode())
-        if values.dtype.kind in "OU":
-            state.update(ascii(values.tolist()).encode())
-        else:
-            real = values.dtype.kind == "f" or values.dtype == np.uint8
-            state.update(np.ascontiguousarray(values, precision if real else np.int64).data)
-    return state.hexdigest()
+def digest(example: Batch) -> str:
+    return digests(map_parts(lambda part: np.asarray(part)[None], example))[0]
+
+
+def digests(batch: Batch, precision: type = np.float32) -> list[str]:
+    """A hash of each example's content. Equal pixels hash alike as bytes and as floats."""
+
+    def contents(part: np.ndarray) -> Any:
+        if part.dtype.kind in "OU":
+            return [ascii(values).encode() for values in part.tolist()]
+        real = part.dtype.kind == "f" or part.dtype == np.uint8
+        return np.ascontiguousarray(part, precision if real else np.int64).reshape(len(part), -1)
+
+    found = []
+    heading = ascii(keys(batch)).encode() if isinstance(batch, dict) else b""
+    for rows in chunks(length(batch), batch):
+        some = parts(take(batch, rows))
+        states = [xxhash.xxh3_128(heading) for _ in some[0]]
+        for part in some:
+            shape = repr(part.shape[1:]).encode()
+            for state, content in zip(states, contents(part), strict=True):
+                state.update(shape)
+                state.update(content)
+        found += [state.hexdigest() for state in states]
+    return found
 
 
 def allocate(shape: tuple[int, ...], dtype: Any = np.float32) -> np.ndarray:

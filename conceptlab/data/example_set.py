@@ -57,6 +57,17 @@ class ExampleSet:
     def name(self, position: int) -> str:
         return self.source.name(self.rows[position])
 
+    def per_example(self, values: pd.Series) -> pd.Series:
+        """From one value per row of the source. Copies share their mean, or are unknown if they are no numbers."""
+        values = values.reset_index(drop=True)
+        if self.source.equal_means_copy and len(set(self.source.digests)) < len(values):
+            copies = values.groupby(pd.factorize(np.array(self.source.digests))[0])
+            numbers = values.dtype.kind == "f"
+            values = (
+                copies.transform("mean") if numbers else copies.transform("first").mask(copies.transform("nunique") > 1)
+            )
+        return values.iloc[self.rows].reset_index(drop=True)
+
     def with_notes_as_warnings(self) -> "ExampleSet":
         """For calls that return bare arrays, which have no place for notes."""
         for note in self.notes:

@@ -1,169 +1,270 @@
 """`Examples`: what users hand over, before a model says how to read it."""
 
+import copy
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from conceptlab.data import batches, images
-from conceptlab.errors import ConceptLabError, check_whole_number, gist
+from conceptlab.data import batches, containers, datasets, listed_files
+from conceptlab.data.concept import Concept
+from conceptlab.data.containers import MOST_EXAMPLES, Opened
+from conceptlab.data.fields import NamedArrays, Sheet, Wanted
+from conceptlab.data.sheets.columns import as_values, find_column, has_column, matching
+from conceptlab.data.sheets.tables import read_table
+from conceptlab.errors import ConceptLabError, check_whole_number
 
-MOST_EXAMPLES = 1_000_000
-_SYSTEM_FILES = {"thumbs.db", "desktop.ini", "__macosx"}
-_ACCEPTED = "a folder, a list of paths or texts, an array, a dict or tuple of arrays, or a .txt or .npy file"
+Groups = str | Iterable[Any] | Callable[[Any], Any] | None
+
+
+@dataclass(frozen=True)
+class Contents:
+    examples: Any  # a list of picture paths, or a batch
+    groups: list[Any] | None
+    notes: list[str]
+    skipped: list[Path]  # files in a folder that are not pictures
 
 
 class Examples:
-    """A set of examples, with the groups that they come in.
+    """A set of examples, with the groups that they come in and any columns that describe them.
 
     Args:
-        source: A folder of pictures, a list of paths or texts, an array, a dict or tuple of arrays
-            (one per model input), a `.txt` file (one text per line) or a `.npy` file.
-        groups: One label per example, such as its patient, or a function from a file's path (or a
+        source: A folder of pictures, a list of paths or texts, an array, a dict or tuple of arrays (one per model
+            input), a DataFrame, a dataset, or a `.txt`, `.csv`, `.xlsx`, `.npy` or `.npz` file.
+        groups: One label per example, such as its patient; a column's name; or a function from a file's path (or a
             text) to its label. Examples with one label count as one unit, in every set of a question.
         limit: Use only the first so many.
+        columns: A DataFrame, or a dict of lists, with a row per example: for `where`, `concept` and `adjust_for`.
     """
 
-    def __init__(
-        self, source: Any, *, groups: Iterable[Any] | Callable[[Any], Any] | None = None, limit: int | None = None
-    ) -> None:
+    def __init__(self, source: Any, *, groups: Groups = None, limit: int | None = None, columns: Any = None) -> None:
         if limit is not None:
             check_whole_number("limit", limit, 1)
-        if isinstance(groups, str | Mapping) or not (groups is None or callable(groups) or np.iterable(groups)):
-            raise ConceptLabError(f"groups={groups!r} must be one label per example, or a function of the path.")
-        self.skipped: list[Path] = []  # files in a folder that are not pictures
-        self._groups: Any = list(groups) if isinstance(groups, Iterable) else groups
-        self._limit = limit
-        self._source: Any
+        if isinstance(groups, Mapping) or not (groups is None or callable(groups) or np.iterable(groups)):
+            raise ConceptLabError(f"groups={groups!r} must be one label per example, a column, or a function.")
+        self._groups: Any = None
+        self._rows: np.ndarray | None = None  # those that `where` has kept
+        self._limit: int | None = None
+        self._filter: Concept | None = None  # these rows against those that the last `where` left
         if isinstance(source, Examples):
-            self._source, self.skipped = source._source, list(source.skipped)
-            self._groups = source._groups if groups is None else self._groups
-            self._limit = min(filter(None, (limit, source._limit)), default=None)
+            vars(self).update(vars(source))
+        elif isinstance(source, Opened):
+            self._opened = source
         else:
-            self._source = self._open(source)
+            own_column = isinstance(groups, str) and columns is None
+            self._opened = containers.open_source(source, limit, groups if own_column else None)  # type: ignore[arg-type]
+        self._limit = min(filter(None, (limit, self._limit)), default=None)
+        if columns is not None:
+            self._add_columns(columns)
+        if groups is not None:
+            self._set_groups(groups)
+        if self._filter and (groups is not None or limit is not None):
+            passed = self._filter.values
+            among = self._filter.examples if groups is None else Examples(self._filter.examples, groups=groups)
+            beyond = passed & (passed.fillna(False).cumsum() > (self._limit or len(passed)))
+            self._filter = replace(self._filter, examples=among, values=passed.mask(beyond.fillna(False)))
+
+    @classmethod
+    def from_table(
+        cls,
+        table: Any,
+        *,
+        files: str | Sequence[str] | None = None,
+        root: str | os.PathLike[str] | None = None,
+        texts: str | None = None,
+        features: Sequence[str] | None = None,
+        groups: Groups = None,
+        limit: int | None = None,
+        sheet: str | int | None = None,
+        header: Sequence[str] | None = None,
+        decimal: str | None = None,
+    ) -> "Examples":
+        """One example per row of a CSV file, a workbook or a DataFrame.
+
+        Args:
+            files: The column of picture files' names, with or without extensions; several for several inputs.
+            root: The folder that holds the pictures, in any of its subfolders. By default, the table's.
+            texts: The column of texts that the model reads.
+            features: The columns that the model takes, in its order. By default, all but `groups`.
+            groups: The column of patients, or whatever else makes rows belong together.
+            sheet: A workbook's sheet, by name or by position from 0.
+            header: The column names, for a file with no header row.
+            decimal: "." or ",", where the numbers do not show which is the decimal mark.
+        """
+        if texts is not None and features is not None:
+            raise ConceptLabError("Give texts= or features=, not both: list the text's column among the features.")
+        listed, chosen = _names(files), _names(texts if features is None else features)
+        if isinstance(table, pd.DataFrame):
+            opened, folder = Opened(None, table), Path()
+        elif isinstance(table, str | os.PathLike):
+            path, verbatim = Path(table).expanduser(), [*listed, *_names(texts), *_names(groups, only_text=True)]
+            frame, notes = read_table(path, sheet=sheet, header=header, decimal=decimal, as_text=verbatim)
+            opened, folder = Opened(None, frame, notes, name=str(path)), path.parent
+        else:
+            raise ConceptLabError(f"from_table takes a file's path or a DataFrame, not a {type(table).__name__}.")
+        folder = folder if root is None else Path(root).expanduser()
+        with _naming(opened):
+            frame = pd.DataFrame(opened.columns).copy()
+            listed, chosen = ([find_column(frame, name) for name in names] for names in (listed, chosen))
+            for name in listed:
+                frame[name] = listed_files.locate(frame[name], folder)
+            opened.contents = Sheet(frame, chosen or None, listed, folder=folder)
+        return cls(opened, groups=groups, limit=limit)
+
+    @property
+    def columns(self) -> pd.DataFrame:
+        """What is known of each example. It has no columns if nothing is."""
+        frame = self._opened.columns
+        return pd.DataFrame(index=range(len(self))) if frame is None else frame.iloc[self._positions()].copy()
+
+    def where(self, filter: str) -> "Examples":
+        """The rows that pass a filter such as "grade >= 2". As a concept, they are tested against the other rows."""
+        concept = self._filtered(filter, filter)
+        if not concept.values.any():
+            raise ConceptLabError(f"No row of {self._opened.name} passes the filter {filter!r}.")
+        subset = copy.copy(self)
+        subset._rows = self._positions()[concept.values.to_numpy(bool, na_value=False)]
+        subset._filter, subset._limit = concept, None
+        return subset
+
+    def concept(self, column: str, *, name: str | None = None) -> Concept:
+        """A yes/no column (yes against no), a measured one, or a row filter (against the other rows)."""
+        if not self.has(column):
+            return self._filtered(column, name or column)
+        values, label = self.values(column), find_column(self._frame(), column)
+        if values.dtype == "category":
+            levels = list(map(str, values.value_counts().index))
+            quoted = label if str(label).isidentifier() else f"`{label}`"
+            raise ConceptLabError(
+                f"The column {column!r} holds categories ({', '.join(levels[:6])}), not yes and no or numbers. "
+                f'Ask about one of them, as in "{quoted} == {levels[0]!r}".'
+            )
+        return Concept(name or str(column), self, values=values, defined_by=(label,))
 
     def __len__(self) -> int:
-        return batches.length(self.contents()[0])
+        return batches.length(self._kept(Wanted()).examples)
 
     def __repr__(self) -> str:
-        return f"<Examples: {len(self)}>"
+        names = [] if self._opened.columns is None else list(map(str, self._opened.columns))
+        return f"<Examples: {len(self)}{', with ' if names else ''}{', '.join(names[:12])}>"
 
-    def contents(self, *, model_inputs: int = 1, strings_are_paths: bool = False) -> tuple[Any, list[Any] | None]:
-        """A list of picture paths or a batch, and the group labels. The arguments describe the model."""
-        source = self._source
+    # What follows is for the package's own questions.
+
+    def has(self, column: str) -> bool:
+        return self._opened.columns is not None and has_column(self._opened.columns, column)
+
+    def values(self, column: str) -> pd.Series:
+        """Read from the whole table, where the most rows can settle what a spelling means."""
+        frame = self._frame()
+        with _naming(self._opened):
+            return as_values(frame[find_column(frame, column)]).iloc[self._positions()]
+
+    def against_the_rest(self) -> Concept | None:
+        return self._filter
+
+    def check_order(self) -> None:
+        """Call before labels from elsewhere are matched to the examples by position."""
+        if self._opened.dataset is not None and not datasets.starts_with(self._opened.dataset, self._opened.contents):
+            raise ConceptLabError(
+                "The dataset gives other examples each time, so groups, values or columns kept beside it would be "
+                "out of step. Turn off its shuffling and augmentation."
+            )
+
+    def contents(self, wanted: Wanted) -> Contents:
+        kept = self._kept(wanted)
+        examples = kept.examples
+        if isinstance(examples, Sheet | NamedArrays):
+            with _naming(self._opened):
+                examples = examples.select(wanted)
+        if not callable(self._groups):
+            return replace(kept, examples=examples)
+        if isinstance(examples, dict | tuple):
+            raise ConceptLabError("For table rows or several inputs, groups must be a column or a list of labels.")
+        return replace(kept, examples=examples, groups=list(map(self._groups, examples)))
+
+    def _kept(self, wanted: Wanted) -> Contents:
+        source, skipped = self._opened.contents, self._opened.skipped
         if isinstance(source, list) and not isinstance(source[0], Path):
-            one_per_input = 1 < model_inputs == len(source) and not isinstance(source[0], str | dict | tuple)
-            source = _as_batch(tuple(source) if one_per_input else source)
-        if strings_are_paths and isinstance(source, np.ndarray) and batches.is_text(source):
-            self.skipped = []
-            source = self._pictures(source.ravel())
+            one_per_input = 1 < len(wanted.names) == len(source) and not isinstance(source[0], str | dict | tuple)
+            source = containers.as_batch(tuple(source) if one_per_input else source)
+        if wanted.one_picture and isinstance(source, np.ndarray) and batches.is_text(source):
+            found = containers.pictures(source.ravel())
+            source, skipped = found.contents, found.skipped
         count = batches.length(source)
-        if isinstance(self._groups, list) and len(self._groups) != count:
-            raise ConceptLabError(f"groups has {len(self._groups)} labels for {count} examples. Give one each.")
-        source = batches.take(source, slice(self._limit))
-        if batches.length(source) > MOST_EXAMPLES:
-            raise ConceptLabError(f"{count:,} examples are over the limit of {MOST_EXAMPLES:,}. Pass a sample.")
-        if callable(self._groups):
-            if isinstance(source, dict | tuple):
-                raise ConceptLabError("For examples with several inputs, groups must be a list of labels.")
-            return source, [self._groups(example) for example in source]
-        return source, self._groups and self._groups[: self._limit]
+        for what, given in (("groups", self._groups), ("columns", self._opened.columns)):
+            if isinstance(given, list | pd.DataFrame) and len(given) != count:
+                raise ConceptLabError(f"{what} has {len(given)} labels for {count} examples. Give one each.")
+        rows = (np.arange(count) if self._rows is None else self._rows)[: self._limit]
+        if len(rows) > MOST_EXAMPLES:
+            raise ConceptLabError(f"{len(rows):,} examples are over the limit of {MOST_EXAMPLES:,}. Pass a sample.")
+        if isinstance(source, list):
+            source = [source[row] for row in rows]
+        else:  # a slice copies nothing, and leaves a large file on disk
+            source = batches.take(source, slice(self._limit) if self._rows is None else rows)
+        groups = [self._groups[row] for row in rows] if isinstance(self._groups, list) else None
+        return Contents(source, groups, self._opened.notes, skipped)
 
-    def _open(self, source: Any) -> Any:
-        if isinstance(source, str | os.PathLike):
-            path = Path(source).expanduser()
-            reader = {".txt": read_lines, ".npy": _read_array}.get(path.suffix.lower())
-            return _as_batch(reader(path)) if reader and path.is_file() else self._pictures([path])
-        if isinstance(source, pd.Series | set | frozenset) or hasattr(source, "__next__"):
-            source = [example for example, _ in zip(source, range(MOST_EXAMPLES + 1), strict=False)]
-        if isinstance(source, list | tuple):
-            if not source:
-                raise ConceptLabError("The list of examples is empty.")
-            if any(isinstance(example, os.PathLike) for example in source):
-                return self._pictures(source)
-            if isinstance(source, list) or isinstance(source[0], str):
-                return list(source)
-        return _as_batch(source)
+    def _frame(self) -> pd.DataFrame:
+        if self._opened.columns is None:
+            raise ConceptLabError("These examples have no columns. Use Examples.from_table, or give columns=.")
+        return self._opened.columns
 
-    def _pictures(self, places: Iterable[Any]) -> list[Path]:
-        found = []
-        for place in places:
-            path = Path(place).expanduser()
-            if os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises on a sentence too long for a name)
-                found += self._folder(path)
-            elif os.path.isfile(path):  # noqa: PTH113
-                found.append(path)
-            else:
-                raise ConceptLabError(f"{str(place)[:200]!r} is not a file or folder. Examples are {_ACCEPTED}.")
-        return found
+    def _positions(self) -> np.ndarray:
+        return (np.arange(len(self._frame())) if self._rows is None else self._rows)[: self._limit]
 
-    def _folder(self, folder: Path) -> list[Path]:
-        def refuse(error: OSError) -> None:
-            raise ConceptLabError(f"Cannot read the folder {error.filename}: {error.strerror}.")
+    def _filtered(self, filter: str, name: str) -> Concept:
+        frame = self._frame()
+        with _naming(self._opened):
+            passed, used = matching(frame, filter)
+        return Concept(name, self, values=passed.iloc[self._positions()], defined_by=used)
 
-        def visible(names: list[str]) -> list[str]:
-            return sorted(name for name in names if name[0] != "." and name.lower() not in _SYSTEM_FILES)
+    def _add_columns(self, columns: Any) -> None:
+        self._check_whole("columns")
+        try:
+            frame = pd.DataFrame(columns)
+        except (TypeError, ValueError) as error:
+            raise ConceptLabError("columns must be a DataFrame, or a dict of lists of one length.") from error
+        if (own := self._opened.columns) is not None and len(own) == len(frame):
+            frame = own.drop(columns=frame.columns, errors="ignore").assign(
+                **{str(name): column.array for name, column in frame.items()}
+            )
+        self._opened = replace(self._opened, columns=frame)
 
-        found: list[Path] = []
-        seen = set()
-        for parent, folders, files in os.walk(folder, onerror=refuse, followlinks=True):
-            seen.add(Path(parent).resolve())
-            folders[:] = [name for name in visible(folders) if Path(parent, name).resolve() not in seen]
-            for path in (Path(parent, name) for name in visible(files)):
-                (found if path.suffix.lower() in images.SUFFIXES else self.skipped).append(path)
-        if not found:
-            raise ConceptLabError(f"{folder} holds no pictures ({', '.join(sorted(images.SUFFIXES))}).")
-        return found
+    def _set_groups(self, groups: Any) -> None:
+        if isinstance(groups, str):
+            frame = self._frame()
+            with _naming(self._opened):
+                label = find_column(frame, groups)
+            # P01 and p01 in a sheet are one patient.
+            self._groups = [one.strip().casefold() if isinstance(one, str) else one for one in frame[label]]
+            if isinstance(sheet := self._opened.contents, Sheet):
+                self._opened = replace(self._opened, contents=replace(sheet, set_aside=(*sheet.set_aside, label)))
+        elif callable(groups):
+            self._groups = groups
+        else:
+            self._check_whole("a list of groups")
+            self._groups = list(groups)
+
+    def _check_whole(self, what: str) -> None:
+        if self._rows is not None:
+            raise ConceptLabError(f"Give {what} before `where`, for all of the rows.")
+        self.check_order()
 
 
-def read_lines(path: Path) -> list[str]:
+def _names(names: Any, *, only_text: bool = False) -> list[Any]:
+    return [names] if isinstance(names, str) else [] if names is None or only_text else list(names)
+
+
+@contextmanager
+def _naming(opened: Opened) -> Iterator[None]:
     try:
-        text = path.read_text(encoding="utf-8-sig")
-    except (OSError, UnicodeError) as error:
-        raise ConceptLabError(f"Cannot read {path} ({gist(error)}). Save it as UTF-8 text.") from error
-    if "\0" in text:
-        raise ConceptLabError(f"{path} is not UTF-8 text. Save it as UTF-8.")
-    if not text.strip():
-        raise ConceptLabError(f"{path} is empty. Write one text per line.")
-    return [line.strip() for line in text.split("\n") if line.strip()]
-
-
-def _read_array(path: Path) -> np.ndarray:
-    try:
-        return np.lib.format.open_memmap(path, mode="r")
-    except Exception as error:  # a damaged header fails in many ways
-        raise ConceptLabError(f"Cannot read {path} ({gist(error)}). Save it with numpy.save.") from error
-
-
-def _as_batch(source: Any) -> batches.Batch:
-    if isinstance(source, list) and isinstance(source[0], dict | tuple):
-        source = batches.map_parts(lambda *values: list(values), *source)
-    batch = batches.map_parts(_as_part, dict(source) if isinstance(source, Mapping) else source)
-    lengths = [len(part) for part in batches.parts(batch)]
-    if len(set(lengths)) > 1:
-        raise ConceptLabError(f"The inputs have different numbers of examples: {lengths}. Give one of each.")
-    if not any(lengths):
-        raise ConceptLabError("There are no examples: the array is empty.")
-    return batch
-
-
-def _as_part(values: Any) -> np.ndarray:
-    arraylike = isinstance(values, Sequence) or hasattr(values, "__array__")
-    if not arraylike or isinstance(values, str | bytes | pd.DataFrame) or np.isscalar(values):
-        raise ConceptLabError(f"Cannot take examples from a {type(values).__name__}. Pass {_ACCEPTED}.")
-    try:
-        array = batches.as_array(values)
-    except ValueError as error:
-        raise ConceptLabError("The examples differ in shape. Resize or pad them to one shape.") from error
-    if array.ndim == 0 or array.dtype.kind in "cmM":
-        raise ConceptLabError(f"Cannot take examples from {array.dtype} of shape {array.shape}. Pass {_ACCEPTED}.")
-    if batches.is_text(array):
-        for value in array.flat:
-            if not isinstance(value, str):
-                raise ConceptLabError(
-                    f"The examples hold {value!r:.60}, which is not a text. Pass only texts, or a numeric array."
-                )
-    return array
+        yield
+    except ConceptLabError as error:
+        if opened.name in str(error) or opened.name.startswith("the "):
+            raise
+        raise ConceptLabError(f"{opened.name}: {error}") from None

@@ -10,7 +10,7 @@ from pathlib import Path
 import pandas as pd
 
 from conceptlab.data import images
-from conceptlab.data.grid import as_shown, some
+from conceptlab.data.sheets.grid import as_shown, some
 from conceptlab.errors import ConceptLabError
 
 _SYSTEM_FILES = {"thumbs.db", "desktop.ini", "__macosx"}

@@ -1,23 +1,29 @@
-"""Where the examples' values come from: arrays in memory, or picture files read on demand."""
+"""Where the examples' values come from: arrays in memory, picture files, or both side by side."""
 
 import os
-from collections.abc import Sequence
+import tempfile
+import threading
+import weakref
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
+import PIL
 import xxhash
 
 from conceptlab import progress
-from conceptlab.data import batches
+from conceptlab.data import batches, images
 from conceptlab.data.images import PictureFormat
 from conceptlab.errors import ConceptLabError
+from conceptlab.version import VERSION
 
 # Above this many numbers, a flat example is taken for a signal and not for a table row.
 LONGEST_ROW = 256
-MOST_PIXEL_BYTES_KEPT = 256 * 2**20
-MOST_FILES_REMEMBERED = 200_000
+MOST_PIXEL_BYTES_KEPT = 16 * 2**30
+_PIXEL_BYTES_IN_MEMORY = 16 * 2**20
 
 
 class Source(Protocol):
@@ -30,10 +36,18 @@ class Source(Protocol):
     def name(self, row: int) -> str: ...
 
 
+class Memory(Protocol):
+    def get(self, key: str) -> np.ndarray | None: ...
+
+    def put(self, key: str, values: np.ndarray) -> None: ...
+
+
 class Arrays:
-    def __init__(self, batch: batches.Batch, *, from_files: bool = False) -> None:
+    """`identity` is what tells the examples apart, where that is another form of `batch`."""
+
+    def __init__(self, batch: batches.Batch, *, from_files: bool = False, identity: batches.Batch = None) -> None:
         self._batch, self.from_files = batch, from_files
-        self.digests = [batches.digest(batches.take(batch, row)) for row in range(batches.length(batch))]
+        self.digests = batches.digests(batch if identity is None else identity)
         self.equal_means_copy = any(_is_recording(part) for part in batches.parts(batch))
 
     def take(self, rows: np.ndarray) -> batches.Batch:
@@ -50,43 +64,37 @@ def _is_recording(part: np.ndarray) -> bool:
 
 
 class Pictures:
-    """Decodes every file up front, so that a damaged one is found before the network runs.
+    """Decodes every file once, on all cores and up front: a damaged one is found early, and the network never waits.
 
-    `known` maps a file's bytes, hashed, to its picture's digest and shape. Files found in it are
+    `memory` holds each picture's digest and shape under a hash of its file's bytes. Files found in it are
     decoded only if the network needs them.
     """
 
     from_files = equal_means_copy = True
 
-    def __init__(
-        self, paths: Sequence[Path], picture_format: PictureFormat, known: dict[int, tuple[str, tuple[int, ...]]]
-    ) -> None:
-        self._paths, self._format = paths, picture_format
-        self._decoded: dict[int, np.ndarray] = {}
-        if len(known) > MOST_FILES_REMEMBERED:
-            known.clear()
+    def __init__(self, paths: Sequence[Path], picture_format: PictureFormat, memory: Memory) -> None:
+        self._paths, self._format, self._shelf = paths, picture_format, _Shelf()
+        # What a user's resize function returns can change, so its pictures are not remembered.
+        remembers = not callable(picture_format.resize)
 
-        def identify(row: int) -> tuple[tuple[str, tuple[int, ...]], np.ndarray | None]:
-            content = self._content(row)
-            key = xxhash.xxh3_128_intdigest(content)
-            if (identity := known.get(key)) is None:
-                pixels = picture_format.decode(content, paths[row])
-                identity = known[key] = batches.digest(pixels), pixels.shape
-                return identity, pixels
-            return identity, None
+        def identify(row: int) -> tuple[str, tuple[int, ...]]:
+            content = images.read_bytes(paths[row])
+            key = f"{VERSION} {PIL.__version__} {picture_format} {xxhash.xxh3_128_hexdigest(content)}"
+            if remembers and (known := memory.get(key)) is not None:
+                return known[3:].astype(np.uint8).tobytes().hex(), tuple(map(int, known[:3]))
+            pixels = picture_format.decode(content, paths[row])
+            self._shelf.put(row, pixels)
+            digest = batches.digest(pixels)
+            if remembers:
+                memory.put(key, np.array([*pixels.shape, *bytes.fromhex(digest)], np.float32))
+            return digest, pixels.shape
 
-        # One block, touched only as far as it is used, goes back to the system whole once the network has had it.
-        store, used = np.empty(MOST_PIXEL_BYTES_KEPT, np.uint8), 0
         self.digests = []
         first_of_shape: dict[tuple[int, ...], Path] = {}
         with ThreadPoolExecutor(os.cpu_count()) as pool:
-            for row, ((digest, shape), pixels) in enumerate(pool.map(identify, range(len(paths)))):
+            for path, (digest, shape) in zip(paths, pool.map(identify, range(len(paths))), strict=True):
                 self.digests.append(digest)
-                first_of_shape.setdefault(shape, paths[row])
-                if pixels is not None and used + pixels.nbytes <= len(store):
-                    self._decoded[row] = np.ndarray(shape, pixels.dtype, store, used)
-                    self._decoded[row][:] = pixels
-                    used += pixels.nbytes
+                first_of_shape.setdefault(shape, path)
                 progress.report("Reading pictures", len(self.digests), len(paths))
         if len(first_of_shape) > 1:
             found = " and ".join(f"{path} is {shape}" for shape, path in list(first_of_shape.items())[:2])
@@ -96,7 +104,7 @@ class Pictures:
             )
 
     def take(self, rows: np.ndarray) -> np.ndarray:
-        pictures = [self._decoded.pop(row, None) for row in rows]
+        pictures = list(map(self._shelf.get, rows))
         if any(pixels is None for pixels in pictures):
             with ThreadPoolExecutor(os.cpu_count()) as pool:
                 pictures = list(pool.map(self._decode_unless, rows, pictures))
@@ -108,16 +116,57 @@ class Pictures:
     def _decode_unless(self, row: int, kept: np.ndarray | None) -> np.ndarray:
         if kept is not None:
             return kept
-        pixels = self._format.decode(self._content(row), self._paths[row])
+        pixels = self._format.decode(images.read_bytes(self._paths[row]), self._paths[row])
         if batches.digest(pixels) != self.digests[row]:
             raise ConceptLabError(
                 f"{self._paths[row]} read differently the second time. "
                 "Leave the files alone during a run, and use no random resize."
             )
+        self._shelf.put(row, pixels)
         return pixels
 
-    def _content(self, row: int) -> bytes:
-        try:
-            return self._paths[row].read_bytes()
-        except OSError as error:
-            raise ConceptLabError(f"Cannot read {self._paths[row]}: {error.strerror}.") from error
+
+class _Shelf:
+    """Decoded pictures, in a nameless temporary file once they are many. What does not fit is decoded again."""
+
+    def __init__(self) -> None:
+        self._file = tempfile.SpooledTemporaryFile(_PIXEL_BYTES_IN_MEMORY, buffering=0)  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+        self._places: dict[int, tuple[int, tuple[int, ...], np.dtype]] = {}
+        self._lock = threading.Lock()
+
+    def put(self, row: int, pixels: np.ndarray) -> None:
+        with self._lock, suppress(OSError):
+            start = self._file.seek(0, os.SEEK_END)
+            if start < MOST_PIXEL_BYTES_KEPT and self._file.write(np.ascontiguousarray(pixels).data) == pixels.nbytes:
+                self._places[row] = start, pixels.shape, pixels.dtype
+
+    def get(self, row: int) -> np.ndarray | None:
+        if row not in self._places:
+            return None
+        start, shape, dtype = self._places[row]
+        pixels = np.empty(shape, dtype)
+        with self._lock:
+            self._file.seek(start)
+            return pixels if self._file.readinto(pixels.data) == pixels.nbytes else None
+
+
+class Mixed:
+    """Several inputs, of which those in `pictures` come from files."""
+
+    from_files = equal_means_copy = True
+
+    def __init__(self, batch: batches.Batch, pictures: Mapping[Any, Pictures]) -> None:
+        for key, one in pictures.items():
+            batch = batches.with_part(batch, key, np.array(one.digests, object))
+        self._batch, self._pictures = batch, pictures
+        self.digests = batches.digests(batch)
+
+    def take(self, rows: np.ndarray) -> batches.Batch:
+        batch = batches.take(self._batch, rows)
+        for key, one in self._pictures.items():
+            batch = batches.with_part(batch, key, one.take(rows))
+        return batch
+
+    def name(self, row: int) -> str:
+        return next(iter(self._pictures.values())).name(row)

@@ -17,13 +17,13 @@ _BYTES_PER_ENTRY = 400  # its key, its array object and its place in the dict
 
 class Cache:
     def __init__(self, folder: str | PathLike[str] | None) -> None:
-        self._folder = None if folder is None else Path(folder).expanduser().resolve()
+        self.folder = None if folder is None else Path(folder).expanduser().resolve()
         self._entries: OrderedDict[str, np.ndarray] = OrderedDict()
         self._bytes = 0
         self._lock = threading.Lock()
-        if self._folder:
+        if self.folder:
             try:
-                self._folder.mkdir(parents=True, exist_ok=True)
+                self.folder.mkdir(parents=True, exist_ok=True)
             except OSError as error:
                 raise ConceptLabError(f"Cannot use {folder} as a cache folder: {error.strerror}.") from error
 
@@ -32,7 +32,7 @@ class Cache:
             if key in self._entries:
                 self._entries.move_to_end(key)
                 return self._entries[key]
-        if not self._folder:
+        if not self.folder:
             return None
         try:
             content = self._file(key).read_bytes()
@@ -47,13 +47,18 @@ class Cache:
     def put(self, key: str, values: np.ndarray) -> None:
         """`values` is a float32 vector that nothing will change."""
         self._remember(key, values)
-        if self._folder:
+        if self.folder:
             with replacing(self._file(key)) as file:
                 file.write(xxhash.xxh3_128_digest(values.data))
                 file.write(values.data)
 
+    def clear_memory(self) -> None:
+        with self._lock:
+            self._entries.clear()
+            self._bytes = 0
+
     def _file(self, key: str) -> Path:
-        return Path(self._folder or "", f"{xxhash.xxh3_128_hexdigest(key.encode())}.f32")
+        return Path(self.folder or "", f"{xxhash.xxh3_128_hexdigest(key.encode())}.f32")
 
     def _remember(self, key: str, values: np.ndarray) -> None:
         with self._lock:

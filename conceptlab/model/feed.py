@@ -1,67 +1,69 @@
 """Reads examples as a given model needs them, and turns them into the batches that it takes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import keras
 import numpy as np
+import pandas as pd
 from keras import tree
+from scipy import sparse
 
-from conceptlab.data import batches
+from conceptlab.data import batches, containers
 from conceptlab.data.example_set import ExampleSet
 from conceptlab.data.examples import Examples
+from conceptlab.data.fields import Wanted
 from conceptlab.data.images import Resize
-from conceptlab.data.sources import Arrays, Pictures
-from conceptlab.errors import ConceptLabError, gist
+from conceptlab.data.sources import Arrays, Memory, Mixed, Pictures, Source
+from conceptlab.errors import ConceptLabError, gist, within
 from conceptlab.model import backend
 from conceptlab.model.network import Network
-from conceptlab.model.pictures import SCALINGS, SOME_SIZE, PictureInput, check_one_scale, looks_scaled, noise
+from conceptlab.model.pictures import SCALINGS, PictureInput, check_one_scale, looks_scaled
 from conceptlab.model.slots import Slot, Slots
 
 Preprocess = str | Callable[[Any], Any] | None
-_CHUNK = 32
 
 
 class Feed:
-    """`known_files` outlives the question: see `Pictures`."""
+    """`memory` outlives the question: see `Pictures`."""
 
-    def __init__(self, network: Network, preprocess: Preprocess, resize: Resize, known_files: dict[Any, Any]) -> None:
-        self._known_files = known_files
+    def __init__(self, network: Network, preprocess: Preprocess, resize: Resize, memory: Memory) -> None:
+        self._memory = memory
         self._slots = Slots(network.model, own_forward=network.forward is not None)
         # A keras-hub task applies its preprocessor in `predict`, but not when it is called.
         self.preprocessor: Any = network.model.preprocessor if hasattr(network.model, "preprocess_samples") else None
         self._pictures = PictureInput(network, self._slots, self.preprocessor, resize)
         self.preprocess = None if preprocess in (self.preprocessor, self._pictures.converter) else preprocess
         self.scaling = self.preprocess if isinstance(self.preprocess, str) else None
+        self._wanted = Wanted(self._slots.names, self._pictures.positions, self._slots.width, callable(self.preprocess))
 
     def read(self, source: Any, role: str) -> ExampleSet:
-        try:
-            examples = Examples(source)
-            contents, groups = examples.contents(
-                model_inputs=len(self._slots.flat), strings_are_paths=self._pictures.stated
-            )
-            if not isinstance(contents, list):
-                return self.check(ExampleSet.of(role, Arrays(contents), groups))
-            found = ExampleSet.of(role, self._read_files(contents), groups)
-        except ConceptLabError as error:
-            raise ConceptLabError(f"In {role}: {error}") from error
-        if skipped := examples.skipped:
-            note = f"Files passed over in {role}, as not pictures: {len(skipped)}, such as {skipped[0].name}."
-            return replace(found, notes=(note,))
-        return found
+        with within(role):
+            contents = Examples(source).contents(self._wanted)
+            found = ExampleSet.of(role, self._source(contents.examples), contents.groups)
+            if not isinstance(found.source, Pictures):
+                self.check(found)
+        notes = list(contents.notes)
+        if skipped := contents.skipped:
+            notes.append(f"Files passed over in {role}, as not pictures: {len(skipped)}, such as {skipped[0].name}.")
+        return replace(found, notes=tuple(notes))
 
     def check(self, examples: ExampleSet) -> ExampleSet:
         """Try the first example, and any with a NaN, before the long work."""
         self.batch(examples[:1])
-        for start in range(0, len(examples), _CHUNK):
-            some = examples[start : start + _CHUNK]
+        for some in _chunks(examples):
             if (suspects := _not_finite(some.batch())).any():
                 self.batch(some[suspects])
         return examples
 
     def check_together(self, sets: Sequence[ExampleSet]) -> None:
         """Mistakes that would make sets, or examples, differ by something other than their content."""
+        tables = {tuple(row): one.role for one in sets if isinstance(row := one[:1].batch(), batches.Table)}
+        if len(tables) > 1:
+            found = "; ".join(f"{role} has {', '.join(map(str, names))}" for names, role in list(tables.items())[:2])
+            raise ConceptLabError(f"The tables differ in their columns or their order: {found}. Give all the same.")
         if self._pictures.possible:
             check_one_scale(sets, self.scaling)
         if callable(self.preprocess):
@@ -78,22 +80,31 @@ class Feed:
         """What the cache knows each example by: its content as the model, or fixed steps, will get it."""
         if not callable(self.preprocess) and all(slot.dtype != "float64" for slot in self._slots.flat):
             return [examples.source.digests[row] for row in examples.rows]
-        keys = []
-        for start in range(0, len(examples), _CHUNK):
-            parts = tree.flatten(self.batch(examples[start : start + _CHUNK]))
-            keys += [batches.digest(example, np.float64) for example in zip(*parts, strict=True)]
-        return keys
+        fed = (tuple(tree.flatten(self.batch(some))) for some in _chunks(examples))
+        return [key for batch in fed for key in batches.digests(batch, np.float64)]
 
     def batch(self, examples: ExampleSet) -> Any:
         batch = self._preprocessed(examples.batch())
         if examples.source.from_files:
-            batch = self._pictures.laid_out(batch)
+            batch = batches.map_parts(self._pictures.laid_out, batch)
         batch = self._slots.fit(self._through_own_preprocessor(batch))
         if (unfit := _not_finite(tuple(tree.flatten(batch)))).any():
             raise ConceptLabError(
                 f"There is a NaN or an infinity in {examples.name(int(unfit.argmax()))} of {examples.role}. "
                 "Remove it, or fill the gap in `preprocess`."
             )
+        return batch
+
+    @property
+    def channels_first(self) -> bool:
+        return self._pictures.channels_first
+
+    def as_seen(self, examples: ExampleSet) -> batches.Batch:
+        """The examples for a person to look at: a picture as `preprocess` left it, and all else as it was given."""
+        batch = examples.batch()
+        if callable(self.preprocess) and _deepest(batch).ndim == 4:
+            changed = self._preprocessed(batch)
+            return changed if _deepest(changed).ndim == 4 else batch
         return batch
 
     def made_up(self) -> Any:
@@ -104,44 +115,58 @@ class Feed:
             return self._slots.fit(self._through_own_preprocessor(batches.as_array(["a", "b"])))
         if not self._slots.flat:
             raise ConceptLabError("The model does not state its input's shape. Pass some examples.")
+        return tree.map_structure(Slot.made_up, self._slots.structure)
 
-        def fill(slot: Slot) -> np.ndarray:
-            if slot.dtype == "string":
-                return np.full((2, *(size or 1 for size in slot.shape)), "a", object)
-            return (noise((2, *(size or SOME_SIZE for size in slot.shape))) / 128).astype(slot.dtype or "float32")
+    def _source(self, contents: Any) -> Source:
+        if isinstance(contents, list):
+            return self._read_files(contents)
+        if isinstance(contents, batches.Table):
+            return Arrays(contents, identity=None if callable(self.preprocess) else self._from_table(contents))
+        takers = [key for position in self._wanted.pictures for key in (position, *self._wanted.names[position:][:1])]
+        files = {
+            key: self._read_files(containers.pictures(contents[key]).contents)
+            for key in batches.keys(contents)
+            if isinstance(first := contents[key].flat[0], Path) or (isinstance(first, str) and key in takers)
+        }
+        if any(len(one.digests) != batches.length(contents) for one in files.values()):
+            raise ConceptLabError("With several inputs, name one picture file per example, and no folder.")
+        return Mixed(contents, files) if files else Arrays(contents)
 
-        return tree.map_structure(fill, self._slots.structure)
+    def _from_table(self, table: batches.Table) -> batches.Batch:
+        return dict(table) if list(table) == list(self._wanted.names) else batches.as_matrix(table)
 
     def _read_files(self, paths: list[Any]) -> Pictures:
         if not (self._pictures.possible or callable(self.preprocess)):
             raise ConceptLabError(
-                "These are picture files, but the model does not take one picture. Pass arrays or texts."
+                "These are picture files, but the model does not take a picture. Pass arrays or texts."
             )
         picture_format = self._pictures.format
         if self.preprocess is None and not self._pictures.scales_itself:
             raise ConceptLabError(
                 "The model does not scale pixels itself, and a guessed range would give confident nonsense. Say how "
-                f"it was trained: Probe(model, preprocess=...) or --preprocess, with one of {', '.join(SCALINGS)}."
+                f"it was trained with `preprocess` (in the Probe, command or study file): {', '.join(SCALINGS)}."
             )
-        # What a user's resize function returns can change, so its pictures are not remembered.
-        known = {} if callable(picture_format.resize) else self._known_files.setdefault(picture_format, {})
-        return Pictures(paths, picture_format, known)
+        return Pictures(paths, picture_format, self._memory)
 
     def _preprocessed(self, batch: batches.Batch) -> Any:
+        if isinstance(batch, batches.Table) and not callable(self.preprocess):
+            batch = self._from_table(batch)
         if self.preprocess is None:
             return batch
-        raw = batches.parts(batch)[0]
+        raw = _deepest(batch)
         was_raw = (
             self._pictures.possible and raw.ndim > 2 and not batches.is_text(raw) and raw.min() >= 0 and raw.max() > 50
         )
         try:
             if callable(self.preprocess):
-                batch = _as_arrays(self.preprocess(batches.map_parts(batches.bytes_as_floats, batch)))
+                batch = batches.map_parts(batches.bytes_as_floats, batch)
+                batch = _as_arrays(self.preprocess(pd.DataFrame(batch) if isinstance(batch, batches.Table) else batch))
             else:
-                batch = SCALINGS[self.preprocess](batch)
+                scale = SCALINGS[self.preprocess]
+                batch = batches.map_parts(lambda part: scale(part) if part.ndim == raw.ndim else part, batch)
         except Exception as error:
             raise ConceptLabError(f"`preprocess` failed on a batch of examples ({gist(error)}).") from error
-        if was_raw and self._pictures.scales_itself and looks_scaled(tree.flatten(batch)[0]):
+        if was_raw and self._pictures.scales_itself and looks_scaled(_deepest(batch)):
             raise ConceptLabError(
                 "The model scales pixels itself, so `preprocess` would scale them a second time. Leave it out; "
                 "if the model really was trained that way, pass arrays that are already scaled."
@@ -159,6 +184,15 @@ class Feed:
             raise ConceptLabError(f"The model's preprocessor cannot take these examples ({gist(error)}).") from error
 
 
+def _chunks(examples: ExampleSet) -> Iterator[ExampleSet]:
+    return (examples[rows] for rows in batches.chunks(len(examples), examples[:1].batch()))
+
+
+def _deepest(batch: batches.Batch) -> np.ndarray:
+    """Among several inputs, the picture."""
+    return max(batches.parts(batch), key=np.ndim)
+
+
 def _as_hub_input(part: np.ndarray) -> Any:
     return part.tolist() if batches.is_text(part) else batches.bytes_as_floats(part)
 
@@ -166,6 +200,8 @@ def _as_hub_input(part: np.ndarray) -> Any:
 def _as_arrays(values: Any) -> Any:
     if values is None:
         raise TypeError("it returned nothing")
+    if sparse.issparse(values):  # as scikit-learn's encoders give
+        return values.toarray()
     if isinstance(values, list) and not hasattr(values[0], "shape"):
         return batches.as_array(values)
     return batches.map_parts(

@@ -15,10 +15,9 @@ from conceptlab.data.images import PictureFormat, Resize
 from conceptlab.errors import ConceptLabError
 from conceptlab.model import backend
 from conceptlab.model.network import Network
-from conceptlab.model.slots import Slots
+from conceptlab.model.slots import SOME_SIZE, Slots, noise
 from conceptlab.model.trace import Step, has_learned_weights, trace
 
-SOME_SIZE = 64  # stands in for a dimension that the model leaves open
 # ImageNet's channel statistics, as `keras.applications.imagenet_utils` applies them.
 _TORCH_MEAN, _TORCH_DEVIATION = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])
 _CAFFE_MEAN = np.array([103.939, 116.779, 123.68])
@@ -43,11 +42,6 @@ SCALINGS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 }
 
 
-def noise(shape: tuple[int, ...]) -> np.ndarray:
-    """Made-up pixels that span 0 to 255."""
-    return 255 * np.random.default_rng(0).random(shape, np.float32)
-
-
 def looks_scaled(values: np.ndarray) -> bool:
     """Were these, once pixels from 0 to 255, brought to about unit size or centred?"""
     low, high = float(values.min()), float(values.max())
@@ -62,8 +56,8 @@ def check_one_scale(sets: Sequence[ExampleSet], scaling: str | None) -> None:
         if examples.source.from_files:
             peaks[examples.role] = 255
             continue
-        values = examples[:16].batch()
-        if isinstance(values, np.ndarray) and values.ndim in (3, 4) and not batches.is_text(values):
+        values = max(batches.parts(examples[:16].batch()), key=np.ndim)
+        if values.ndim in (3, 4) and not batches.is_text(values):
             peak = float(np.abs(values).max())
             if values.ndim == 4 and values.shape[-1] <= 4:
                 peaks[examples.role] = peak
@@ -85,16 +79,24 @@ class PictureInput:
     def __init__(self, network: Network, slots: Slots, preprocessor: Any, resize: Resize) -> None:
         self._network, self._slots, self._preprocessor, self._resize = network, slots, preprocessor, resize
         self.converter: Any = getattr(preprocessor, "image_converter", None)
-        numeric = len(slots.flat) == 1 and slots.flat[0].dtype not in ("string", "int32", "int64")
-        self._shape: tuple[Any, ...] = slots.flat[0].shape if numeric and len(slots.flat[0].shape) in (2, 3) else ()
-        self._channels_first = len(self._shape) == 3 and self._shape[0] in (1, 3) and self._shape[2] not in (1, 3, 4)
-        self.stated = bool(self.converter or self._shape)  # the model says that it takes one picture
+        ranks = (2, 3) if len(slots.flat) == 1 else (3,)
+        self.positions = [
+            position
+            for position, slot in enumerate(slots.flat)
+            if len(slot.shape) in ranks and slot.dtype not in ("string", "int32", "int64")
+        ] or ([0] if self.converter else [])
+        self._shapes = [slots.flat[position].shape for position in self.positions if slots.flat]
+        self._shape: tuple[Any, ...] = self._shapes[0] if self._shapes else ()
+        self.channels_first = len(self._shape) == 3 and self._shape[0] in (1, 3) and self._shape[2] not in (1, 3, 4)
+        self.stated = bool(self.positions)  # the model says that it takes a picture
         self.possible = self.stated or not slots.flat
 
     @cached_property
     def format(self) -> PictureFormat:
+        if len(set(self._shapes)) > 1:
+            raise ConceptLabError(f"The model takes pictures of several shapes, {self._shapes}. Pass arrays.")
         shape = self._shape or (None, None, 3)
-        height, width, channels = (*shape[1:], shape[0]) if self._channels_first else (*shape, 1)[:3]
+        height, width, channels = (*shape[1:], shape[0]) if self.channels_first else (*shape, 1)[:3]
         if channels not in (None, 1, 3, 4):
             raise ConceptLabError(f"The model takes {channels} channels, which no picture file has. Pass arrays.")
         sizes = [getattr(self.converter, "image_size", None), (height, width)]
@@ -111,7 +113,7 @@ class PictureInput:
 
     def laid_out(self, pictures: Any) -> Any:
         """Pictures from files, with their channels where the model has them."""
-        last = self._channels_first and isinstance(pictures, np.ndarray) and pictures.shape[-1] in (1, 3)
+        last = self.channels_first and np.ndim(pictures) == 4 and pictures.shape[-1] in (1, 3)
         return np.moveaxis(pictures, -1, 1) if last else pictures
 
     @cached_property
@@ -126,13 +128,18 @@ class PictureInput:
 
         def stop_at_weights(step: Step) -> None:
             holds_layers = any(path.startswith(f"{step.site.path}/") for path in self._network.layers)
-            if has_learned_weights(step) and not holds_layers:
+            other_input = len(self._slots.flat) > 1 and not any(len(one.shape) == 4 for one in step.inputs[:1])
+            if has_learned_weights(step) and not holds_layers and not other_input:
                 arrived.extend(step.inputs[:1])
                 raise StopIteration
 
         # Keras rewraps what a layer raises. A model that fails here fails again, with a message, in its survey.
         with suppress(Exception):
-            trace(self._network, self._slots.fit(self.laid_out(self.made_up())), stop_at_weights)
+            batch: Any = self.laid_out(self.made_up())
+            if len(self._slots.flat) > 1:
+                parts = [batch if at in self.positions else slot.made_up() for at, slot in enumerate(self._slots.flat)]
+                batch = tree.pack_sequence_as(self._slots.structure, parts)
+            trace(self._network, self._slots.fit(batch), stop_at_weights)
         return bool(arrived) and looks_scaled(backend.to_numpy(arrived[0]).astype(np.float32))
 
     def converted(self, pictures: Any) -> np.ndarray | None:

@@ -80,7 +80,6 @@ class Probe:
         self._forward, self._preprocess, self._resize = forward, preprocess, resize
         self._measure, self._class_names, self._batch_size = measure, class_names, batch_size
         self._cache = Cache(cache)
-        self._known_files: dict[Any, Any] = {}
         self._states: dict[str, State] = {}
 
     def layers(self, examples: Any = None) -> pd.DataFrame:
@@ -138,7 +137,7 @@ class Probe:
         network = self._network(0)
         for one in [] if layers is None else names.listed(layers):
             names.find(one, network.layers)
-        return Feed(network, self._preprocess, self._resize, self._known_files)
+        return Feed(network, self._preprocess, self._resize, self._cache)
 
     def runner(self, feed: Feed, sets: Sequence[ExampleSet], layers: Any, *, text_length: int = 0) -> Runner:
         """`text_length` is the least that texts are padded to, where the model pads to the longest."""
@@ -147,6 +146,15 @@ class Probe:
         if lengths and min(lengths) < (longest := max(*lengths, text_length)):
             padding.check_ignored(self._network(longest), self._network(2 * longest), feed.batch(sets[0][[0, -1]]))
         return self._runner(feed, sets, layers, max(0, *lengths, text_length))
+
+    def keep_in(self, folder: str | PathLike[str]) -> None:
+        """Give the cache a folder, unless it has one."""
+        if self._cache.folder is None:
+            self._cache = Cache(folder)
+
+    def forget(self) -> None:
+        """Free the memory that holds activations, once the weights that gave them are gone."""
+        self._cache.clear_memory()
 
     def measure(self, runner: Runner, target: Target) -> Measure:
         return resolve(target, runner.survey, self._measure, self._class_names)

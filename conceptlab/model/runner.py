@@ -11,6 +11,7 @@ import xxhash
 from keras import ops, tree
 
 from conceptlab import progress
+from conceptlab.data.batches import digests
 from conceptlab.data.example_set import ExampleSet
 from conceptlab.errors import ConceptLabError, gist
 from conceptlab.model import backend
@@ -73,13 +74,20 @@ class Runner:
         site = self.sites[layer]
         for start in range(0, len(examples), self._batch_size):
             rows = slice(start, min(start + self._batch_size, len(examples)))
-            batch = self._batch(examples[rows])
-            found = [
-                self._run(batch, (site,), (), measure, point.astype(np.float32, copy=False))[_gradient(site)]
-                for point in points(rows)
-            ]
+            some, at = examples[rows], tuple(point.astype(np.float32, copy=False) for point in points(rows))
+            prefix = self._gradient_prefix(site, measure)
+            keys = [f"{prefix}{key} at {where}" for key, where in zip(self.feed.keys(some), digests(at), strict=True)]
+            found: Any = [self._cache.get(key) if measure.formula_key else None for key in keys]
+            if any(gradient is None for gradient in found):
+                batch = self._batch(some)
+                found = np.mean(
+                    [self._run(batch, (site,), (), measure, point)[_gradient(site)] for point in at], axis=0
+                )
+                self.finite(found, f"gradients at {layer!r}", some)
+                for key, gradient in zip(keys if measure.formula_key else [], found, strict=False):
+                    self._cache.put(key, gradient.copy())
             progress.report(f"Following paths at {layer}", rows.stop, len(examples))
-            yield rows, self.finite(np.mean(found, axis=0), f"gradients at {layer!r}", examples[rows])
+            yield rows, np.asarray(found)
 
     def check_dependence(self, examples: ExampleSet, measure: Measure, layer: str) -> None:
         """Call on a gradient of all zeros, which may only mean that the model is saturated there."""
@@ -104,6 +112,10 @@ class Runner:
         entries = {entry for head in heads for entry in (head.output_entry, head.logits_entry)}
         return tuple(sorted(entries.union(*(measure.reads for measure in measures))))
 
+    def _gradient_prefix(self, site: Site, measure: Measure) -> str:
+        classes = xxhash.xxh3_64_hexdigest(measure.weights.tobytes())
+        return f"{self._state.key} {_gradient(site)} {measure.formula_key} {classes} "
+
     def _stream(self, examples: ExampleSet, scores: tuple[str, ...], measure: Measure | None) -> Iterator[Row]:
         sites = tuple(self.sites.values())
         activations = {name: _activation(site) for name, site in self.sites.items()}
@@ -112,8 +124,7 @@ class Runner:
         prefixes = {entry: f"{self._state.key} {entry} " for entry in (*activations.values(), *scores)}
         reusable = measure is None or measure.formula_key is not None
         if measure and reusable:
-            target = f"{measure.formula_key} {xxhash.xxh3_64_hexdigest(measure.weights.tobytes())}"
-            prefixes |= {entry: f"{self._state.key} {entry} {target} " for entry in gradients.values()}
+            prefixes |= {_gradient(site): self._gradient_prefix(site, measure) for site in sites}
         described = {entry: f"activations at {name!r}" for name, entry in activations.items()}
         described |= {entry: f"gradients at {name!r}" for name, entry in gradients.items()}
 

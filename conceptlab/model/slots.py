@@ -10,6 +10,13 @@ from keras import tree
 from conceptlab.data import batches
 from conceptlab.errors import ConceptLabError
 
+SOME_SIZE = 64  # stands in for a dimension that the model leaves open
+
+
+def noise(shape: tuple[int, ...]) -> np.ndarray:
+    """Made-up pixels that span 0 to 255."""
+    return 255 * np.random.default_rng(0).random(shape, np.float32)
+
 
 @dataclass(frozen=True)
 class Slot:
@@ -18,6 +25,12 @@ class Slot:
     name: str
     shape: tuple[int | None, ...]  # of one example
     dtype: str | None  # None for a subclassed model, whose shape is also only the one first seen
+
+    def made_up(self) -> np.ndarray:
+        """Two examples."""
+        if self.dtype == "string":
+            return np.full((2, *(size or 1 for size in self.shape)), "a", object)
+        return (noise((2, *(size or SOME_SIZE for size in self.shape))) / 128).astype(self.dtype or "float32")
 
     def fit(self, part: np.ndarray) -> np.ndarray:
         if batches.is_text(part) != (self.dtype == "string"):
@@ -51,6 +64,9 @@ class Slots:
             self.structure = shapes and tree.map_shape_structure(lambda shape: Slot("", tuple(shape[1:]), None), shapes)
         self.flat: list[Slot] = tree.flatten(self.structure) if self.structure else []
         self._binding = not own_forward and any(slot.dtype for slot in self.flat)
+        self.names = sorted(self.structure) if isinstance(self.structure, dict) else [slot.name for slot in self.flat]
+        one_vector = self._binding and len(self.flat) == 1 and len(self.flat[0].shape) == 1
+        self.width = self.flat[0].shape[0] if one_vector else None
 
     def are_named_by(self, batch: Any) -> bool:
         return isinstance(batch, dict) and isinstance(self.structure, dict) and batch.keys() == self.structure.keys()
@@ -60,10 +76,9 @@ class Slots:
         if not self._binding:
             return tree.map_structure(_as_floats, batch)
         if isinstance(batch, dict):
-            keys = sorted(self.structure) if isinstance(self.structure, dict) else [slot.name for slot in self.flat]
-            if batch.keys() != set(keys):
-                raise ConceptLabError(f"The model takes the inputs {keys}, and the examples have {list(batch)}.")
-            parts = [batch[key] for key in keys]
+            if batch.keys() != set(self.names):
+                raise ConceptLabError(f"The model takes the inputs {self.names}, and the examples have {list(batch)}.")
+            parts = [batch[key] for key in self.names]
         elif isinstance(self.structure, dict) and len(self.flat) > 1:
             raise ConceptLabError(f"The model takes named inputs. Pass a dict with the keys {list(self.structure)}.")
         else:

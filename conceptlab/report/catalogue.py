@@ -1,6 +1,5 @@
 """Previews of built-in concepts, as text for a terminal and as one page that needs no other file."""
 
-import base64
 import io
 import textwrap
 from collections.abc import Mapping, Sequence
@@ -10,6 +9,9 @@ from typing import Any
 
 import numpy as np
 from PIL import Image
+
+from conceptlab.report.exhibits import data_uri
+from conceptlab.report.page import render
 
 _WIDTH = 110
 _THUMBNAIL = 80
@@ -60,22 +62,19 @@ def listing(previews: Sequence[Preview]) -> str:
 
 def html(previews: Sequence[Preview], edited: Mapping[str, tuple[np.ndarray, np.ndarray]]) -> str:
     """`edited` has, for each edit's name, a picture (0 to 255) or a signal before and after it."""
-    import jinja2
-
-    templates = jinja2.Environment(loader=jinja2.PackageLoader("conceptlab.report", ""), autoescape=True)
     sections = [(one, _figures(one, edited.get(one.name))) for one in previews]
-    return templates.get_template("catalogue.html").render(sections=sections)
+    return render("catalogue.html", sections=sections)
 
 
 def _figures(preview: Preview, pair: tuple[np.ndarray, np.ndarray] | None) -> dict[str, str]:
     """By caption."""
     if preview.pictures:
-        return {f"{preview.size} pictures": _embedded(_contact_sheet(preview.pictures), lossless=False)}
+        return {f"{preview.size} pictures": data_uri(_contact_sheet(preview.pictures))}
     if pair is None:
         return {}
     if pair[0].ndim == 1:
-        return {"A made-up signal, before and after": _embedded(_traces(*pair))}
-    before, after = (_embedded(Image.fromarray(pixels.round().astype(np.uint8))) for pixels in pair)
+        return {"A made-up signal, before and after": data_uri(_traces(*pair), lossless=True)}
+    before, after = (data_uri(Image.fromarray(pixels.round().astype(np.uint8)), lossless=True) for pixels in pair)
     return {"Before": before, "After": after}
 
 
@@ -101,8 +100,3 @@ def _traces(before: np.ndarray, after: np.ndarray) -> Image.Image:
     figure.legend(loc="outside right upper", frameon=False)
     figure.savefig(file := io.BytesIO(), format="png")
     return Image.open(file)
-
-
-def _embedded(picture: Image.Image, *, lossless: bool = True) -> str:
-    picture.save(file := io.BytesIO(), "WEBP", lossless=lossless)
-    return f"data:image/webp;base64,{base64.b64encode(file.getvalue()).decode()}"

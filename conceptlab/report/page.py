@@ -1,7 +1,7 @@
 """A result as text for a terminal, and as HTML for a notebook or a file."""
 
-import base64
-import io
+import csv
+import re
 import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from rich.cells import cell_len
 from conceptlab.report import plots
 
 _WIDTH = 110
-_WORD_COLUMNS = {"target", "concept", "layer", "verdict", "type", "shape", "default"}
+_WORD_COLUMNS = {"target", "concept", "layer", "verdict", "type", "shape", "default", "model"}
 
 
 @dataclass(frozen=True)
@@ -33,18 +33,26 @@ class Page:
         blocks = (paragraphs(self.warnings), paragraphs(self.sentences), text_table(self.table), paragraphs(self.notes))
         return "\n\n".join(filter(None, blocks))
 
-    def html(self, draw: Callable[[Any], Any], *, whole: bool) -> str:
-        """`draw` puts the plot on the axes that it is given. A notebook takes a fragment, not a `whole` page."""
-        import jinja2
-        from matplotlib.figure import Figure
+    def html(self, draw: Callable[[Any], Any], rows: int, *, whole: bool) -> str:
+        """`draw` puts a plot of so many rows on the axes given. A notebook takes a fragment, not a `whole` page."""
+        return render("page.html", page=self, plot=plots.as_data_uri(draw, rows), whole=whole)
 
-        # Not through pyplot, which would show the figure a second time in a notebook.
-        figure = Figure(layout="constrained", figsize=plots.size_for(len(self.table)))
-        draw(figure.add_subplot())
-        figure.savefig(picture := io.BytesIO(), format="svg", metadata={"Date": None})
-        templates = jinja2.Environment(loader=jinja2.PackageLoader("conceptlab.report", ""), autoescape=True)
-        plot = base64.b64encode(picture.getvalue()).decode()
-        return templates.get_template("page.html").render(page=self, plot=plot, whole=whole, words=_WORD_COLUMNS)
+
+def render(template: str, **values: Any) -> str:
+    import jinja2
+
+    templates = jinja2.Environment(loader=jinja2.PackageLoader("conceptlab.report", ""), autoescape=True)
+    templates.globals["word_columns"] = _WORD_COLUMNS
+    return templates.get_template(template).render(**values)
+
+
+def csv_text(table: pd.DataFrame) -> str:
+    """For a spreadsheet, which needs the byte-order mark, and would run a text that starts like a formula."""
+
+    def as_text(cell: Any) -> Any:
+        return f"'{cell}" if isinstance(cell, str) and re.match(r"\s*[=+\-@]|[\t\r]", cell) else cell
+
+    return "\ufeff" + table.map(as_text).to_csv(index=False, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
 
 
 def text_table(table: pd.DataFrame) -> str:

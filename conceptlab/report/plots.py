@@ -1,6 +1,10 @@
 """Drawing only: every number arrives computed. Matplotlib is imported late, as it is slow to load."""
 
-from typing import TYPE_CHECKING
+import base64
+import io
+import warnings
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
@@ -12,57 +16,70 @@ _STYLES = {
     "raises": ("#b2182b", ">"),
     "lowers": ("#2166ac", "<"),
     "negligible": ("#1b7837", "s"),
-    "inconclusive": ("#707070", "o"),
+    "inconclusive": ("#606060", "o"),
 }
+_BAND_COLOUR, _CHANCE_COLOUR = "#d9eed5", "#b5b5b5"
 
 
 def effects(frame: pd.DataFrame, title: str, ax: "Axes | None") -> "Axes":
-    """A row per finding, grouped by concept."""
-    from matplotlib import pyplot
-
-    if ax is None:
-        ax = pyplot.figure(layout="constrained", figsize=size_for(len(frame))).add_subplot()
-    names = frame["concept"]
-    if frame["target"].nunique() > 1:
-        names = frame["target"].astype(str) + ": " + names
-    starts = names != names.shift()
+    """A row per finding, labelled by its `name` and `detail`. Rows of one name stand together."""
+    ax = ax or _new_axes(size_for(len(frame)))
+    frame = frame.reset_index(drop=True)
+    starts = frame["name"] != frame["name"].shift()
     y = frame.index + 0.6 * starts.cumsum()
 
-    reach = 0.5 + 0.6 * starts.shift(-1, fill_value=False)
-    ax.barh(
-        y - 0.5,
-        2 * frame["band"],
-        0.5 + reach,
-        -frame["band"],
-        align="edge",
-        color="#e4e4e4",
-        linewidth=0,
-        label="too small to matter",
-    )
+    reach, band = 0.5 + 0.6 * starts.shift(-1, fill_value=False), frame["band"]
+    ax.barh(y - 0.5, 2 * band, 0.5 + reach, -band, align="edge", color=_BAND_COLOUR, label="too small to matter")
+    low, high = frame["chance_low"].fillna(0), frame["chance_high"].fillna(0)
+    ax.barh(y, high - low, 0.5, low, color=_CHANCE_COLOUR, alpha=0.7, label="chance")
     ax.axvline(0, color="#999999", linewidth=0.8)
     for verdict, (colour, marker) in _STYLES.items():
         if (rows := frame["verdict"] == verdict).any():
             ax.hlines(y[rows], frame["effect_low"][rows], frame["effect_high"][rows], color=colour)
             ax.plot(frame["effect"][rows], y[rows], marker, color=colour, label=verdict)
     # parse_math: a dollar sign in a user's name is only a dollar sign.
-    labels = [f"{_cut(name)}  ·  {_cut(layer)}" for name, layer in zip(names, frame["layer"], strict=True)]
+    labels = [f"{_cut(name)}  ·  {_cut(detail)}" for name, detail in zip(frame["name"], frame["detail"], strict=True)]
     ax.set_yticks(y, labels, parse_math=False)
     ax.set_ylim(y.max() + 0.5, y.min() - 0.5)
     ax.use_sticky_edges = False
     ax.autoscale(axis="x")
-    ax.set_xlabel(title)
+    ax.set_xlabel(title, parse_math=False)
     ax.tick_params(axis="y", length=0)
     ax.spines[["top", "right", "left"]].set_visible(False)
-    ax.legend(
-        loc="lower right",
-        bbox_to_anchor=(1, 1),
-        ncols=5,
-        frameon=False,
-        fontsize="small",
-        columnspacing=1,
-        handletextpad=0.4,
-    )
+    _legend(ax)
     return ax
+
+
+def over_epochs(frame: pd.DataFrame, title: str, ax: "Axes | None") -> "Axes":
+    """A line for each `name`, with its interval. Filled marks are verdicts of `raises` or `lowers`."""
+    ax = ax or _new_axes((8, 4))
+    band = frame.groupby("epoch")["band"].min()
+    ax.fill_between(band.index, -band, band, color=_BAND_COLOUR, linewidth=0, label="too small to matter")
+    for name, rows in frame.groupby("name", sort=False):
+        (line,) = ax.plot(rows["epoch"], rows["effect"], "o-", markerfacecolor="white", label=f" {_cut(name)}")
+        ax.fill_between(rows["epoch"], rows["effect_low"], rows["effect_high"], color=line.get_color(), alpha=0.2, lw=0)
+        decided = rows[rows["verdict"].isin(["raises", "lowers"])]
+        ax.plot(decided["epoch"], decided["effect"], "o", color=line.get_color())
+    ax.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
+    ax.set(xlabel="Epoch", ylabel=title)
+    ax.spines[["top", "right"]].set_visible(False)
+    _legend(ax, columns=4)
+    return ax
+
+
+def as_data_uri(draw: Callable[[Any], Any], rows: int) -> str:
+    """`draw` puts the plot on the axes that it is given."""
+    from matplotlib import rc_context
+    from matplotlib.figure import Figure
+
+    # Not through pyplot, which would show the figure a second time in a notebook.
+    figure = Figure(layout="constrained", figsize=size_for(rows))
+    # The browser draws the text, with fonts for more scripts than Matplotlib's.
+    with rc_context({"svg.fonttype": "none", "svg.hashsalt": "conceptlab"}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        draw(figure.add_subplot())
+        figure.savefig(picture := io.BytesIO(), format="svg", metadata={"Date": None})
+    return f"data:image/svg+xml;base64,{base64.b64encode(picture.getvalue()).decode()}"
 
 
 def size_for(rows: int) -> tuple[float, float]:
@@ -70,5 +87,18 @@ def size_for(rows: int) -> tuple[float, float]:
     return 8, min(1.2 + 0.3 * rows, 200)
 
 
-def _cut(name: str) -> str:
+def _new_axes(size: tuple[float, float]) -> "Axes":
+    from matplotlib import pyplot
+
+    return pyplot.figure(layout="constrained", figsize=size).add_subplot()
+
+
+def _legend(ax: "Axes", columns: int = 6) -> None:
+    options: Any = {"frameon": False, "fontsize": "small", "columnspacing": 1, "handletextpad": 0.4}
+    for text in ax.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=columns, **options).get_texts():
+        text.set_parse_math(False)
+
+
+def _cut(name: Any) -> str:
+    name = "".join(letter if letter.isprintable() else "?" for letter in str(name))
     return name if len(name) <= 32 else f"{name[:15]}…{name[-16:]}"

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import stdtrit
 
-from conceptlab.stats import groups as grouping
+from conceptlab.stats.contrasts import Contrast
 
 _NUMBERS_AT_ONCE = 1_000_000
 
@@ -25,47 +25,14 @@ class Estimate:
         return self.low > band or self.high < -band
 
 
-class _Contrast:
-    """The concept's mean minus the others', with each group as one unit."""
-
-    def __init__(self, in_concept: np.ndarray, groups: np.ndarray) -> None:
-        code = grouping.codes(groups)
-        self._sides = {"concept": in_concept, "others": ~in_concept}
-        self._counts = {name: len(np.unique(code[side])) for name, side in self._sides.items()}
-        self._by_group = grouping.summing(code, np.ones(len(code)))
-        self.weights = np.empty(len(code))
-        self.weights[in_concept] = grouping.weights(code[in_concept])
-        self.weights[~in_concept] = -grouping.weights(code[~in_concept])
-        self.has_spread = min(self._counts.values()) > 1
-        # Groups on both sides do not give their degrees of freedom twice.
-        share = min(int(code.max()) / max(sum(self._counts.values()) - 2, 1), 1)
-        self.freedoms = {name: float((count - 1) * share) for name, count in self._counts.items()}
-
-    def pulls(self, table: np.ndarray) -> np.ndarray:
-        """How far each example (a column) pulls each row's contrast."""
-        pulls = np.empty_like(table)
-        for name, side in self._sides.items():
-            deviations = table[:, side] - (table[:, side] @ np.abs(self.weights[side]))[:, None]
-            pulls[:, side] = deviations * self.weights[side] * math.sqrt(self._counts[name] / (self._counts[name] - 1))
-        return pulls
-
-    def variance(self, pulls: np.ndarray) -> float:
-        """Summed over the rows."""
-        return float(((self._by_group @ pulls.T) ** 2).sum())
-
-    def variances(self, pulls: np.ndarray) -> dict[str, float]:
-        return {name: self.variance(pulls * side) for name, side in self._sides.items()}
-
-
 def mean_change(changes: np.ndarray) -> Estimate:
     """The mean of measured changes, one per group, with Student's interval."""
     variance = changes.var(ddof=1) / len(changes) if len(changes) > 1 else math.nan
     return _estimate(changes.mean(), variance, {"pairs": variance}, {"pairs": len(changes) - 1})
 
 
-def mean_difference(values: np.ndarray, in_concept: np.ndarray, groups: np.ndarray) -> Estimate:
-    """The concept's mean value minus the others', with Welch's interval."""
-    contrast = _Contrast(in_concept, groups)
+def effect_on(values: np.ndarray, contrast: Contrast) -> Estimate:
+    """The concept's effect on one value per example. For a difference of means, the interval is Welch's."""
     if not contrast.has_spread:
         return _estimate(contrast.weights @ values, math.nan, {}, {})
     pulls = contrast.pulls(values[None])
@@ -73,9 +40,9 @@ def mean_difference(values: np.ndarray, in_concept: np.ndarray, groups: np.ndarr
 
 
 def directional_effect(
-    derivatives: np.ndarray, tied: np.ndarray, input_weights: np.ndarray, in_concept: np.ndarray, groups: np.ndarray
+    derivatives: np.ndarray, tied: np.ndarray, input_weights: np.ndarray, contrast: Contrast
 ) -> tuple[Estimate, np.ndarray]:
-    """Mean gradient . (concept mean - the others' mean), and each example's value along the mean gradient.
+    """Mean gradient . the concept's direction, and each example's value along the mean gradient.
 
     Args:
         derivatives: gradient . activation, for independent units of inputs (rows) and examples (columns).
@@ -83,11 +50,10 @@ def directional_effect(
             activations whatever the concept, so these pairs are left out.
         input_weights: Each row's share of the mean gradient.
     """
-    count, step = len(derivatives), max(1, _NUMBERS_AT_ONCE // len(groups))
+    count, step = len(derivatives), max(1, _NUMBERS_AT_ONCE // len(contrast.weights))
     blocks = [slice(start, start + step) for start in range(0, count, step)]
     totals = sum(input_weights[rows] @ centre_rows(derivatives[rows], tied[rows]) for rows in blocks)
     values = totals / np.maximum(sum(input_weights[rows] @ ~tied[rows] for rows in blocks), 1e-12)
-    contrast = _Contrast(in_concept, groups)
     if not contrast.has_spread or count < 2:
         return _estimate(contrast.weights @ values, math.nan, {}, {}), values
 
@@ -122,6 +88,6 @@ def _estimate(value: float, variance: float, variances: dict[str, float], freedo
     margin = variance
     if variance > 0:
         total = sum(variances.values())
-        freedom = 1 / sum((part / total) ** 2 / freedoms[name] for name, part in variances.items())
+        freedom = 1 / sum((part / total) ** 2 / freedoms[name] for name, part in variances.items() if part)
         margin = stdtrit(freedom, 0.975) * math.sqrt(variance)
     return Estimate(float(value), float(value - margin), float(value + margin), variances)

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import gammaln
 
 from conceptlab.stats import groups as grouping
+from conceptlab.stats.contrasts import Contrast, Difference, Slope
 from conceptlab.stats.draws import subsets
 
 _NUMBERS_AT_ONCE = 1_000_000
@@ -17,6 +18,7 @@ class PermutationResult:
     p_values: np.ndarray  # two-sided, one per column
     above: np.ndarray  # whether the observed value lies above those of chance, or below
     smallest_possible: float  # what this few groups could give at best
+    chance: np.ndarray  # columns x 2: the range of effects that 95% of the draws give
 
 
 def draws_needed(tests: int, alpha: float) -> int:
@@ -36,12 +38,60 @@ def sign_flips(changes: np.ndarray, draws: int, rng: np.random.Generator) -> Per
     """Are paired changes, one per group, centred on zero? Flips leave their squares alone, so the sum
     ranks the draws just as the studentised mean would."""
     step = max(1, _NUMBERS_AT_ONCE // len(changes))
-    scaled = changes / (np.abs(changes).sum() or 1)
+    scaled = changes / (total := np.abs(changes).sum() or 1)
     null = [
         (2.0 * rng.integers(2, size=(min(step, draws - done), len(changes)), dtype=np.int8) - 1) @ scaled
         for done in range(0, draws, step)
     ]
-    return _rank(scaled.sum(keepdims=True), np.concatenate(null)[:, None], len(changes) * math.log(2))
+    sums = np.concatenate(null)[:, None]
+    return _rank(scaled.sum(keepdims=True), sums, sums * total / len(changes), len(changes) * math.log(2))
+
+
+def shuffled(values: np.ndarray, contrast: Contrast, draws: int, rng: np.random.Generator) -> PermutationResult:
+    """The test that suits the contrast, for each column of `values` (examples x columns)."""
+    if isinstance(contrast, Difference):
+        return shuffled_labels(values, contrast.in_concept, contrast.code, draws, rng)
+    assert isinstance(contrast, Slope)
+    return shuffled_amounts(values, contrast, draws, rng)
+
+
+def shuffled_amounts(values: np.ndarray, slope: Slope, draws: int, rng: np.random.Generator) -> PermutationResult:
+    """Does each column of `values` go with the amounts, among examples that are alike in the covariates?
+
+    What the covariates leave of the amounts is shuffled, and adjusted afresh (Smith's method in Winkler et al.
+    2014). A group's mean moves to another group, and its members' departures from it move within the group.
+    """
+    code, sizes = slope.code, np.bincount(slope.code)
+    means = grouping.means(slope.own, code)
+    departures = slope.own - means[code]
+    varies = np.bincount(code, np.abs(departures)) > 1e-9 * np.abs(slope.own).max()
+    by_group, starts = np.argsort(code, kind="stable"), np.cumsum(sizes) - sizes
+    blocks = [by_group[starts[varies & (sizes == size), None] + np.arange(size)] for size in np.unique(sizes[varies])]
+    weighted = slope.residuals(values.T) * slope.shares
+
+    def statistic(amounts: np.ndarray) -> np.ndarray:
+        amounts = slope.residuals(amounts)
+        totals, squared = amounts @ weighted.T, amounts**2
+        if len(sizes) == len(code):
+            squares = squared @ weighted.T**2
+        else:
+            columns = np.ascontiguousarray(amounts.T)
+            squares = np.transpose([((grouping.summing(code, one) @ columns) ** 2).sum(axis=0) for one in weighted])
+        tiny = np.finfo(float).tiny
+        return np.stack([totals / np.sqrt(squares + tiny), totals / (squared @ slope.shares + tiny)[:, None]])
+
+    def shuffle(count: int) -> np.ndarray:
+        amounts = rng.permuted(np.broadcast_to(means, (count, len(means))), axis=1)
+        amounts = amounts if len(sizes) == len(code) else amounts[:, code]
+        for members in blocks:
+            amounts[:, members] += rng.permuted(np.broadcast_to(departures[members], (count, *members.shape)), axis=2)
+        return statistic(amounts)
+
+    step = max(1, _NUMBERS_AT_ONCE // len(code))
+    null, effects = np.concatenate([shuffle(min(step, draws - done)) for done in range(0, draws, step)], axis=1)
+    repeats = np.unique(grouping.means(slope.scaled, code).round(9), return_counts=True)[1]
+    arrangements = gammaln(len(sizes) + 1) - gammaln(repeats + 1).sum() + np.log(sizes[varies]).sum()
+    return _rank(statistic(slope.own[None])[0, 0], null, effects, float(arrangements))
 
 
 def shuffled_labels(
@@ -51,7 +101,8 @@ def shuffled_labels(
 
     Groups that lie on one side change sides whole. Groups that span both are shuffled within.
     """
-    values = (values - values.mean(axis=0)) / np.maximum(values.std(axis=0), np.finfo(float).tiny)
+    spread = np.maximum(values.std(axis=0), np.finfo(float).tiny)
+    values = (values - values.mean(axis=0)) / spread
     code = grouping.codes(groups)
     sizes, inside = np.bincount(code), np.bincount(code[in_concept], minlength=code.max() + 1)
     totals = grouping.summing(code, np.ones(len(code))) @ values
@@ -84,13 +135,13 @@ def shuffled_labels(
 
     observed = statistic(chosen[None], [np.tile(np.arange(part), (1, len(rows), 1)) for rows, part in splits])
     step = max(1, _NUMBERS_AT_ONCE // (int(in_concept.sum()) * values.shape[1]))
-    null = np.concatenate([shuffle(min(step, draws - done)) for done in range(0, draws, step)])
+    null, effects = np.concatenate([shuffle(min(step, draws - done)) for done in range(0, draws, step)], axis=1)
     arrangements = _log_choose(len(whole), len(chosen)) + _log_choose(sizes[spans], inside[spans]).sum()
-    return _rank(observed[0], null, float(arrangements))
+    return _rank(observed[0, 0], null, effects * spread, float(arrangements))
 
 
 def _studentised(whole: np.ndarray, picks: np.ndarray, ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
-    """Welch's statistic on group means, less the covariance of the groups that are on both sides."""
+    """Welch's statistic on group means, less the covariance of the groups on both sides; and the bare difference."""
     picked = whole.T[:, picks]
     total, squares = picked.sum(axis=2).T, np.einsum("cdk,cdk->dc", picked, picked)
     n, m = picks.shape[1] + ours.shape[1], len(whole) - picks.shape[1] + ours.shape[1]
@@ -102,16 +153,16 @@ def _studentised(whole: np.ndarray, picks: np.ndarray, ours: np.ndarray, theirs:
     scale, other_scale = n * max(n - 1, 1), m * max(m - 1, 1)
     variance = spread / scale + other_spread / other_scale - 2 * shared / math.sqrt(scale * other_scale)
     # The values have unit spread, so a smaller variance than this is only rounding.
-    return (mean - other) / np.sqrt(np.maximum(variance, 1e-12))
+    return np.stack([(mean - other) / np.sqrt(np.maximum(variance, 1e-12)), mean - other])
 
 
-def _rank(observed: np.ndarray, null: np.ndarray, log_arrangements: float) -> PermutationResult:
+def _rank(observed: np.ndarray, null: np.ndarray, effects: np.ndarray, log_arrangements: float) -> PermutationResult:
     """Each tail is counted apart, because activations are skewed and so is their statistic."""
     tie = 1e-9 * np.maximum(np.abs(observed), 1)
     higher, lower = (null >= observed - tie).sum(axis=0), (null <= observed + tie).sum(axis=0)
     smallest = min(1.0, 2 * math.exp(-log_arrangements))
     p_values = np.clip(2 * (np.minimum(higher, lower) + 1) / (len(null) + 1), smallest, 1)
-    return PermutationResult(p_values, higher < lower, smallest)
+    return PermutationResult(p_values, higher < lower, smallest, np.quantile(effects, [0.025, 0.975], axis=0).T)
 
 
 def _log_choose(n: np.ndarray | int, k: np.ndarray | int) -> np.ndarray:

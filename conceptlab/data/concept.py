@@ -1,10 +1,14 @@
-"""What a concept is: examples against the background or against other examples, or an edit."""
+"""What a concept is: examples against the background or against others, a value per example, or an edit."""
 
 from collections import Counter
 from collections.abc import Callable, Mapping
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
+import numpy as np
+import pandas as pd
+
+from conceptlab.data.sheets.columns import as_values
 from conceptlab.errors import ConceptLabError
 
 
@@ -20,14 +24,23 @@ Edit = Callable[[Any], Any] | Mapping[str, str] | ScaledEdit
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Concept:
-    """`examples` of an idea, compared with the background or, if given, with those in `versus`."""
+    """`examples` of an idea, compared with the background.
+
+    Args:
+        versus: Other examples, to take the background's place.
+        values: A number per example, for a measured concept such as age; or True and False. A blank is unknown.
+        adjust: False exempts it from the question's `adjust_for`.
+    """
 
     name: str
     examples: Any = None
     _: KW_ONLY
     versus: Any = None
+    values: Any = None
+    adjust: bool = True
     edit: Edit | None = None
     input: str | int | None = None
+    defined_by: tuple[Any, ...] = ()  # the columns that it was made from, and so is never adjusted for
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not self.name.strip():
@@ -36,6 +49,10 @@ class Concept:
             raise ConceptLabError(f"The concept {self.name!r} needs either examples or an edit.")
         if (self.versus if self.edit is not None else self.input) is not None:
             raise ConceptLabError(f"In {self.name!r}, `versus` goes only with examples, and `input` only with an edit.")
+        if self.values is not None:
+            if self.edit is not None or self.versus is not None:
+                raise ConceptLabError(f"In {self.name!r}, `values` goes with neither `versus` nor an edit.")
+            object.__setattr__(self, "values", _checked_values(self.name, self.values))
         if not (
             self.edit is None or callable(self.edit) or isinstance(self.edit, ScaledEdit) or _is_word_swap(self.edit)
         ):
@@ -57,10 +74,30 @@ class Concept:
 
     @property
     def kind(self) -> str:
+        if self.values is not None:
+            return "yes/no" if self.values.dtype == "boolean" else "measured"
         return "edit" if self.edit is not None else "plain" if self.versus is None else "relative"
+
+    def is_like(self, other: "Concept") -> bool:
+        """Is it the same concept, whatever its name?"""
+        same_values = self.values is other.values or (self.values is not None and self.values.equals(other.values))
+        return same_values and all(getattr(self, one) is getattr(other, one) for one in ("examples", "versus", "edit"))
 
     def __repr__(self) -> str:
         return f"<Concept {self.name!r}: {self.kind}>"
+
+
+def _checked_values(name: str, values: Any) -> pd.Series:
+    """Dtype "boolean" or float64. Numbers stay numbers here, even if they are all 0 or 1."""
+    if isinstance(values, Mapping) or not np.ndim(values) or np.size(values) != len(values):
+        raise ConceptLabError(f"The values of {name!r} must be a list with one number per example.")
+    given = (values if isinstance(values, pd.Series) else pd.Series(np.ravel(values))).infer_objects()
+    found = as_values(given.rename(name))
+    if found.dtype == "category":
+        raise ConceptLabError(
+            f"The values of {name!r} must be numbers or True and False, not {found.dropna().iloc[0]!r}."
+        )
+    return found.astype("Float64").astype(float) if given.dtype.kind in "iuf" else found
 
 
 def _is_word_swap(edit: Any) -> bool:
@@ -71,9 +108,7 @@ def _is_word_swap(edit: Any) -> bool:
 def as_concepts(concepts: Any) -> list[Concept]:
     if isinstance(concepts, Mapping):
         found = [
-            Concept(name, one.examples, versus=one.versus, edit=one.edit, input=one.input)
-            if isinstance(one, Concept)
-            else Concept(name, one)
+            replace(one, name=name) if isinstance(one, Concept) else Concept(name, one)
             for name, one in concepts.items()
         ]
     else:

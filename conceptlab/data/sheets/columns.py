@@ -4,10 +4,14 @@ from collections.abc import Hashable
 
 import pandas as pd
 
-from conceptlab.data.filters import evaluate
-from conceptlab.data.spellings import plain
-from conceptlab.data.values import interpret
+from conceptlab.data.sheets.filters import evaluate
+from conceptlab.data.sheets.spellings import plain
+from conceptlab.data.sheets.values import interpret
 from conceptlab.errors import ConceptLabError, nearest
+
+
+def has_column(frame: pd.DataFrame, name: str) -> bool:
+    return any(plain(label) == plain(name) for label in frame.columns)
 
 
 def find_column(frame: pd.DataFrame, name: str) -> Hashable:
@@ -26,6 +30,12 @@ def as_values(column: pd.Series) -> pd.Series:
     return interpret(column)[1]
 
 
-def matching(frame: pd.DataFrame, expression: str) -> pd.Series:
-    """Which rows pass a filter such as `grade >= 2`: dtype "boolean", with NA where that depends on a blank."""
-    return evaluate(expression, lambda name: frame[find_column(frame, name)])
+def matching(frame: pd.DataFrame, expression: str) -> tuple[pd.Series, tuple[Hashable, ...]]:
+    """Which rows pass a filter such as `grade >= 2`, NA where a blank decides; and the columns that it reads."""
+    used: list[Hashable] = []
+
+    def column(name: str) -> pd.Series:
+        used.append(find_column(frame, name))
+        return frame[used[-1]]
+
+    return evaluate(expression, column), tuple(dict.fromkeys(used))

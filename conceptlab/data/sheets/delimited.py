@@ -10,9 +10,9 @@ from pathlib import Path
 
 import numpy as np
 
-from conceptlab.data import grid
-from conceptlab.data.grid import Cell, Grid
-from conceptlab.data.spellings import is_number
+from conceptlab.data.sheets import grid
+from conceptlab.data.sheets.grid import Cell, Grid
+from conceptlab.data.sheets.spellings import is_number
 from conceptlab.errors import ConceptLabError, gist
 
 _NO_SEPARATOR = "\x1f"

@@ -8,9 +8,9 @@ from xml.etree import ElementTree
 
 import python_calamine as calamine
 
-from conceptlab.data import grid
-from conceptlab.data.grid import Cell, Grid, column_letters
-from conceptlab.data.spellings import plain
+from conceptlab.data.sheets import grid
+from conceptlab.data.sheets.grid import Cell, Grid, column_letters
+from conceptlab.data.sheets.spellings import plain
 from conceptlab.errors import ConceptLabError, gist
 
 _FILLED_CELL = re.compile(rb'<(?:\w+:)?c (?:[^>]*? )?r="([A-Z]+)(\d+)"[^>]*+(?<!/)>')

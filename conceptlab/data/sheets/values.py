@@ -7,8 +7,8 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from conceptlab.data import spellings
-from conceptlab.data.spellings import UNKNOWN, YES_NO, plain
+from conceptlab.data.sheets import spellings
+from conceptlab.data.sheets.spellings import UNKNOWN, YES_NO, plain
 from conceptlab.errors import ConceptLabError
 
 Kind = Literal["yes/no", "number", "date", "text"]

@@ -8,9 +8,9 @@ from itertools import islice, zip_longest
 
 import pandas as pd
 
-from conceptlab.data import grid
-from conceptlab.data.grid import Cell, Grid, as_shown, column_letters, some
-from conceptlab.data.spellings import BLANKS, UNKNOWN, YES_NO, is_date, is_number, plain
+from conceptlab.data.sheets import grid
+from conceptlab.data.sheets.grid import Cell, Grid, as_shown, column_letters, some
+from conceptlab.data.sheets.spellings import BLANKS, UNKNOWN, YES_NO, is_date, is_number, plain
 from conceptlab.errors import ConceptLabError
 
 Row = Sequence[Cell]

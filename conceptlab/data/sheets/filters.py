@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from conceptlab.data import spellings
-from conceptlab.data.spellings import YES_NO, plain
-from conceptlab.data.values import Kind, as_categories, interpret
+from conceptlab.data.sheets import spellings
+from conceptlab.data.sheets.spellings import YES_NO, plain
+from conceptlab.data.sheets.values import Kind, as_categories, interpret
 from conceptlab.errors import ConceptLabError, nearest
 
 LONGEST_FILTER = 100_000

@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from conceptlab.data import grid, spellings
-from conceptlab.data.columns import find_column
-from conceptlab.data.delimited import read_delimited
-from conceptlab.data.grid import Cell, Grid, as_shown
-from conceptlab.data.layout import find_table
-from conceptlab.data.workbooks import read_workbook
+from conceptlab.data.sheets import grid, spellings
+from conceptlab.data.sheets.columns import find_column
+from conceptlab.data.sheets.delimited import read_delimited
+from conceptlab.data.sheets.grid import Cell, Grid, as_shown
+from conceptlab.data.sheets.layout import find_table
+from conceptlab.data.sheets.workbooks import read_workbook
 from conceptlab.errors import ConceptLabError, check_choice
 
 _TEXT_SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz")

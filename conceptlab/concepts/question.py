@@ -1,0 +1,130 @@
+"""A concept test's arguments, checked once, to be put to one model or to many."""
+
+import math
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from conceptlab.concepts.classifiers import classifier
+from conceptlab.concepts.gallery import Gallery
+from conceptlab.concepts.inquiry import Inquiry, Options
+from conceptlab.concepts.likeness import Likeness
+from conceptlab.concepts.result import TCAVResult
+from conceptlab.concepts.samples import own_threads_only
+from conceptlab.concepts.study import Materials, Study, inputs_by_target
+from conceptlab.concepts.verdicts import Measured, decide
+from conceptlab.data.concept import as_concepts
+from conceptlab.errors import ConceptLabError, check_choice, check_whole_number
+from conceptlab.model.feed import Feed
+from conceptlab.model.probe import Probe
+from conceptlab.stats import permutation
+from conceptlab.stats.draws import as_seed
+from conceptlab.version import VERSION
+
+MOST_RUNS = 10_000
+MOST_DRAWS = 10_000_000
+
+
+@dataclass(frozen=True)
+class Sitting:
+    """The examples, read for one model. They stay good while its weights change."""
+
+    probe: Probe
+    layers: Any
+    feed: Feed
+    study: Study
+
+
+class Question:
+    """The arguments are those of `tcav`."""
+
+    def __init__(
+        self,
+        inputs: Any,
+        *,
+        target: Any = None,
+        concepts: Any,
+        background: Any,
+        adjust_for: Any = None,
+        cav: Any = "mean",
+        gradient: str = "local",
+        runs: int = 500,
+        alpha: float = 0.05,
+        min_effect: float | None = None,
+        rng: int | np.random.Generator = 0,
+    ) -> None:
+        check_choice("gradient", gradient, ("local", "path"))
+        check_whole_number("runs", runs, 1, MOST_RUNS)
+        if not (isinstance(alpha, float | np.floating) and 0 < alpha < 1):
+            raise ConceptLabError(f"alpha={alpha!r} must be between 0 and 1, such as 0.05.")
+        if not (min_effect is None or (isinstance(min_effect, Real) and 0 <= min_effect < math.inf)):
+            raise ConceptLabError(f"min_effect={min_effect!r} must be a number of at least 0, in the measure's units.")
+        self._gradient, self._runs, self.alpha, self._min_effect = gradient, runs, alpha, min_effect
+        self._seed, self._classifier, concepts = as_seed(rng), classifier(cav), as_concepts(concepts)
+        asked = inputs_by_target(inputs, target)
+        self.targets, self.names = [one for one, _ in asked], [one.name for one in concepts]
+        self._materials = Materials(asked, concepts, background, adjust_for)
+
+    def read(self, probe: Probe, layers: Any) -> Sitting:
+        feed = probe.feed(layers)
+        return Sitting(probe, layers, feed, self._materials.read(feed))
+
+    def check(self, sitting: Sitting) -> None:
+        """Raises what `answer` would before its long work."""
+        runner = sitting.probe.runner(sitting.feed, sitting.study.sets, sitting.layers)
+        for target in self.targets:
+            sitting.probe.measure(runner, target)
+
+    def answer(self, sitting: Sitting, *, looks: int = 1, illustrated: bool = True) -> TCAVResult:
+        """`alpha` is shared out between `looks` answers, such as one per epoch."""
+        probe, study, alpha = sitting.probe, sitting.study, self.alpha
+        runner = probe.runner(sitting.feed, study.sets, sitting.layers)
+        measures = [probe.measure(runner, one) for one in self.targets]
+        tests = len(measures) * len(self.names) * len(runner.sites) * looks
+        draws = permutation.draws_needed(tests, alpha)
+        if draws > MOST_DRAWS:
+            raise ConceptLabError(f"alpha={alpha} over {tests} rows needs more than {MOST_DRAWS:,} draws. Raise alpha.")
+
+        by_row: dict[tuple[int, str, str], Measured] = {}
+        likeness = Likeness()
+        with own_threads_only():
+            options = Options(self._classifier, self._gradient, self._runs, draws, self._min_effect, self._seed)
+            inquiry = Inquiry(runner, study, measures, options)
+            summaries = inquiry.summaries()
+            gallery = Gallery(runner, study.background, inquiry.inputs, summaries) if illustrated else None
+            for comparison in study.comparisons:
+                found, directions = inquiry.test(comparison)
+                by_row |= found
+                likeness.add(comparison.concept.name, list(directions)[-1])
+                if gallery:
+                    gallery.add(comparison, directions)
+                del directions  # they hold activations, which the next concept needs the room for
+        measured = [
+            by_row[index, name, layer]
+            for index in range(len(measures))
+            for name in self.names
+            for layer in runner.sites
+        ]
+        adjusted = np.minimum(permutation.holm(np.array([one.finding.p_value for one in measured])) * looks, 1)
+        settings = {
+            "conceptlab": VERSION,
+            "cav": self._classifier.name,
+            "gradient": self._gradient,
+            "runs": self._runs,
+            "draws": draws,
+            "alpha": float(alpha),
+            "min_effect": self._min_effect,
+            "rng": self._seed,
+            "background": len(study.background),
+            "examples": study.checksums,
+        }
+        return TCAVResult(
+            findings=tuple(decide(one, p, tests, alpha) for one, p in zip(measured, adjusted, strict=True)),
+            targets=tuple(summaries),
+            notes=tuple(study.notes),
+            settings=probe.describe() | settings,
+            alike=likeness.pairs(),
+            strips=tuple(gallery.strips) if gallery else (),
+        )

@@ -1,0 +1,1 @@
+"""Spreadsheets as people save them: reading one, and what its columns and row filters mean."""
