@@ -26,9 +26,9 @@ class Adjuster:
         for examples, read in sets.items():
             if examples.has(name):
                 values = examples.values(name)
-                if values.dtype == "category":  # two tables may spell one category in two ways
+                kind = object if values.dtype == "category" else float
+                if kind is object:  # two tables may spell one category in two ways
                     values = values.astype(object).map(plain, na_action="ignore")
-                kind = object if values.dtype == object else float
                 known.append((read, read.per_example(values).to_numpy(kind, na_value=np.nan)))
         return cls(name, known)
 

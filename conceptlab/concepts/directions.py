@@ -17,6 +17,7 @@ from conceptlab.stats.draws import generator, subsets
 from conceptlab.stats.effects import centre_rows
 from conceptlab.stats.presence import Presence, presence
 
+TELLS_APART = 0.65  # the accuracy below which a direction says little about any one example
 _MOST_SCORED = 4000  # examples of each side that the runs draw from; more would change only the memory
 
 
@@ -83,6 +84,10 @@ class Direction:
         return _balanced(whole[self._columns] * self._stands_for) * np.abs(whole).sum() / 2
 
     @cached_property
+    def vector(self) -> np.ndarray:
+        return weighted_sums(self.weights[None], self.rows)[0]
+
+    @cached_property
     def halves(self) -> np.ndarray:
         """The direction twice, from different examples. An example is in the same half for every concept."""
         odd = np.array([int(one[-1:], 16) % 2 for one in self.ids], bool)
@@ -108,10 +113,17 @@ class Direction:
         return presence(gram, self.weights, origin, np.concatenate([groups, inputs.examples.groups[:count]]))
 
     def places(self, inputs: Observed) -> np.ndarray:
-        """How far along the direction each sampled input lies, with its own group left out of the direction."""
-        across = self._across(inputs)
-        free = inputs.examples.groups[: across.shape[1], None] != self.sides.groups[self._columns]
-        return (_balanced(self.weights * free) * across.T).sum(axis=1)
+        """Where each sampled input lies: 0 among the examples that lack the concept, 1 among those that have it."""
+        groups = self.sides.groups[self._columns]
+
+        def along(products: np.ndarray, own_groups: np.ndarray) -> np.ndarray:
+            # With its own group in the direction, an example would line up with its own noise.
+            return (_balanced(self.weights * (own_groups[:, None] != groups)) * products.T).sum(axis=1)
+
+        own, across = along(self._gram, groups), self._across(inputs)
+        high, low = (np.average(own, weights=np.maximum(sign * self.weights, 0)) for sign in (1, -1))
+        found = along(across, inputs.examples.groups[: across.shape[1]])
+        return (found - low) / (high - low) if high > low else np.full(len(found), np.nan)
 
     def score(self, target: int, gradients: Gradients, classifier: Classifier, runs: int) -> float:
         """The share of inputs whose derivative along the CAV is positive, averaged over the runs."""

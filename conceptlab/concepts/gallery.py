@@ -8,18 +8,18 @@ from pathlib import Path
 import numpy as np
 
 from conceptlab.concepts.comparisons import Comparison
-from conceptlab.concepts.directions import Direction
+from conceptlab.concepts.directions import TELLS_APART, Direction
 from conceptlab.concepts.evidence import Observed
 from conceptlab.concepts.finding import TargetSummary
-from conceptlab.concepts.samples import weighted_sums
+from conceptlab.concepts.samples import SAMPLE
 from conceptlab.data import batches
 from conceptlab.data.example_set import ExampleSet
 from conceptlab.model.runner import Runner
 from conceptlab.report.exhibits import Exhibit, Painter, Strip
 
 _SHOWN = 6
-_TELLS_APART = 0.65  # the accuracy below which an order along the direction would be mostly noise
 _NEARLY_AS_GOOD = 0.05
+_HARDLY = 0.2  # of the way from lacking the concept to having it
 _SEEN_FOR_SCALE = 32
 
 
@@ -55,39 +55,47 @@ class Gallery:
         for examples, title in zip((ours, theirs), titles, strict=False):
             self._show("concept", name, title, examples[:_SHOWN])
 
-        if not (best := _clearest(accuracies)):
+        usable = [one for one, accuracy in accuracies.items() if one.exists and accuracy >= TELLS_APART]
+        places = {one: np.concatenate([one.places(observed) for observed in self._inputs]) for one in usable}
+        places = {one: found for one, found in places.items() if not np.isnan(found).any()}
+        if not places:
             remark = "No tested layer tells these examples from the others well enough to sort the inputs by it."
             self.strips.append(Strip("concept", name, "", (), remark))
             return
-        ranked = sorted(
-            (place, index, position)
-            for index, observed in enumerate(self._inputs)
-            for position, place in enumerate(best.places(observed))
-        )
-        count = min(_SHOWN, len(ranked) // 2)
-        most, least = ([entry[1:] for entry in end[:count]] for end in (ranked[::-1], ranked))
-        for chosen, word in ((most, "most"), (least, "least")):
-            exhibits = tuple(self._exhibits(self._inputs[index].examples[[position]])[0] for index, position in chosen)
-            self.strips.append(Strip("concept", name, f"Inputs that show it {word}", exhibits))
-        self._add_maps(name, most, accuracies)
 
-    def _add_maps(self, name: str, inputs: list[tuple[int, int]], accuracies: Mapping[Direction, float]) -> None:
-        """Each position's channels, along the concept's direction averaged over all positions."""
+        def clearest(directions: Sequence[Direction]) -> Direction:
+            """Of the layers that know the concept about as well as the best, the one that sees most in the inputs."""
+            enough = max(accuracies[one] for one in directions) - _NEARLY_AS_GOOD
+            good = [one for one in reversed(directions) if accuracies[one] >= enough]
+            return max(good, key=lambda one: min(np.quantile(places[one], 0.9), 1))
+
+        found = places[clearest(list(places))]
+        sampled = [(observed, at) for observed in self._inputs for at in range(min(len(observed.examples), SAMPLE))]
+        order, count = np.argsort(found, kind="stable"), min(_SHOWN, len(found) // 2)
+        most = [sampled[index] for index in order[::-1][:count]]
+        for chosen, word in ((order[::-1][:count], "most"), (order[:count], "least")):
+            exhibits = tuple(self._exhibits(sampled[index][0].examples[[sampled[index][1]]])[0] for index in chosen)
+            faint = word == "most" and found[chosen].mean() < _HARDLY
+            remark = "Even these hardly show it, so their order may mean little." if faint else ""
+            self.strips.append(Strip("concept", name, f"Inputs that show it {word}", exhibits, remark))
+
         if not self._painter.shape or self._runner.feed.channels_first:
             return
-        grids = {one: self._painter.grid(self._runner.shapes[one.layer]) for one in accuracies}
-        if not (direction := _clearest({one: accuracy for one, accuracy in accuracies.items() if grids[one]})):
-            remark = (
-                "To see where it lies, test a layer that keeps positions and tells it apart, such as a convolution."
-            )
+        if mappable := [one for one in places if self._painter.grid(self._runner.shapes[one.layer])]:
+            self._add_maps(name, most, clearest(mappable))
+        else:
+            remark = "To see where it lies, test a layer that keeps positions, such as a convolution."
             self.strips.append(Strip("concept", name, "", (), remark))
-            return
-        grid, channels = grids[direction], self._runner.shapes[direction.layer][-1]
+
+    def _add_maps(self, name: str, inputs: list[tuple[Observed, int]], direction: Direction) -> None:
+        """Each position's channels, along the concept's direction averaged over all positions."""
+        shape = self._runner.shapes[direction.layer]
+        grid, channels = self._painter.grid(shape), shape[-1]
 
         def by_position(activations: np.ndarray) -> np.ndarray:
             return activations.reshape(-1, channels)[-math.prod(grid) :]  # a class token comes first
 
-        vector = by_position(weighted_sums(direction.weights[None], direction.rows)[0]).mean(axis=0)
+        vector = by_position(direction.vector).mean(axis=0)
         with_it, without = (
             np.array([by_position(direction.rows[row]) @ vector for row in np.flatnonzero(side)[:_SEEN_FOR_SCALE]])
             for side in (direction.weights > 0, direction.weights < 0)
@@ -97,12 +105,11 @@ class Gallery:
         if top <= floor:
             return
         exhibits = []
-        for index, position in inputs:
-            observed = self._inputs[index]
+        for observed, position in inputs:
             strength = by_position(observed.sample[direction.layer].rows[position]) @ vector
             heat = np.clip((strength - floor) / (top - floor), 0, 1).reshape(grid)
             exhibits += self._exhibits(observed.examples[[position]], heat)
-        remark = f"Marked where the layer {direction.layer} finds more of it than in nine tenths of what lacks it."
+        remark = f"Yellow where the layer {direction.layer} finds it. The marks are as coarse as that layer."
         self.strips.append(Strip("concept", name, "Where it lies", tuple(exhibits), remark))
 
     def _show(self, section: str, subject: str, title: str, examples: ExampleSet) -> None:
@@ -114,14 +121,8 @@ class Gallery:
         for row in range(len(examples)):
             exhibit = self._painter.paint(batches.take(batch, row), heat)
             # Only the file's own name: its folders may tell more than a report should.
-            found.append(replace(exhibit, caption=Path(examples.name(row)).name) if exhibit.picture else exhibit)
+            found.append(replace(exhibit, caption=Path(examples.name(row)).stem) if exhibit.picture else exhibit)
         return found
 
     def _batch(self, examples: ExampleSet) -> batches.Batch:
         return self._runner.feed.as_seen(examples)
-
-
-def _clearest(accuracies: Mapping[Direction, float]) -> Direction | None:
-    """The deepest of those that tell the concept apart about as well as the best."""
-    usable = {one: accuracy for one, accuracy in accuracies.items() if one.exists and accuracy >= _TELLS_APART}
-    return next((one for one in reversed(usable) if usable[one] >= max(usable.values()) - _NEARLY_AS_GOOD), None)

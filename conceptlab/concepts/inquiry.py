@@ -12,7 +12,6 @@ from conceptlab.concepts.directions import Direction, Sides
 from conceptlab.concepts.edits import Pairs
 from conceptlab.concepts.evidence import Gradients, Observed, local_gradients, observe, part_of, path_gradients
 from conceptlab.concepts.finding import Finding, TargetSummary
-from conceptlab.concepts.samples import weighted_sums
 from conceptlab.concepts.study import Study
 from conceptlab.concepts.verdicts import Effect, Measured
 from conceptlab.data.example_set import ExampleSet
@@ -161,7 +160,7 @@ class Inquiry:
             directions = [Direction(sides, sides.contrast, *item, self._options.seed) for item in self._centres.items()]
             self._estimators[name] = {
                 one.layer: (
-                    weighted_sums(one.weights[None], one.rows)[0],
+                    one.vector,
                     pd.Series(one.weights).groupby(one.ids.astype(object)).sum(),
                 )
                 for one in directions

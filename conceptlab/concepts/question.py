@@ -97,7 +97,8 @@ class Question:
             for comparison in study.comparisons:
                 found, directions = inquiry.test(comparison)
                 by_row |= found
-                likeness.add(comparison.concept.name, list(directions)[-1])
+                if len(self.names) > 1:
+                    likeness.add(comparison.concept, directions)
                 if gallery:
                     gallery.add(comparison, directions)
                 del directions  # they hold activations, which the next concept needs the room for

@@ -143,7 +143,7 @@ class TCAVResult:
         rows = self.to_frame(details=True)
         prefix = rows["target"].astype(str) + ": " if len(self.targets) > 1 else ""
         edits = rows["kind"] == "edit"
-        rows = rows.assign(name=prefix + rows["concept"], detail=rows["layer"].mask(edits, "measured"))
+        rows = rows.assign(name=prefix + rows["concept"], detail=rows["layer"].mask(edits, "edit"))
         return rows[~(edits & rows.duplicated(["target", "concept"]))]
 
     def axis_title(self) -> str:

@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager
 from functools import cache
 
 import numpy as np
+from scipy.linalg.blas import saxpy
 from threadpoolctl import ThreadpoolController
 
 from conceptlab.data import batches
@@ -70,7 +71,7 @@ def weighted_sums(weights: np.ndarray, rows: list[np.ndarray]) -> np.ndarray:
     sums = np.zeros((len(weights), len(rows[0])), np.float32)
     for total, shares in zip(sums, weights.astype(np.float32), strict=True):
         for index in np.flatnonzero(shares):
-            total += shares[index] * rows[index]
+            saxpy(rows[index], total, a=shares[index])  # adds in place
     return sums
 
 

@@ -68,7 +68,7 @@ def decide(measured: Measured, p_adjusted: float, tests: int, alpha: float) -> F
         return replace(finding, verdict="raises" if estimate.value > 0 else "lowers", relied_on=relied_on)
     if size <= band < effect.typical_change:
         reason = f"it moves single examples by about {effect.typical_change:.2g} in both directions, which cancel"
-        return replace(finding, reason=f"{reason}; make the edit go one way")
+        return replace(finding, reason=f"{reason}; if it is a swap, make it go one way")
     if estimate.within(band):
         if effect.elsewhere is None or effect.elsewhere[1].within(band):
             return replace(finding, verdict="negligible")

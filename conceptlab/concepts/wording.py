@@ -70,17 +70,12 @@ def statement(target: TargetSummary, rows: Sequence[Finding], measure: str = "")
     elif decided[-1].verdict != lead.verdict:
         # The deepest layer is the nearest to the decision, so no claim may stand against it.
         headline = f"{concept} matters for {target.name}, but in which direction is unclear"
-    elif lead.kind == "measured":
-        headline = f"A higher {concept} {lead.verdict} {target.name}"
-        if lead.relied_on:
-            side = "for" if lead.reliance > 0 else "against"
-            headline += (
-                f", and the model counts these inputs' {'high' if lead.presence > 0 else 'low'} values {side} it"
-            )
-            tone = "relied"
     elif lead.relied_on:
-        side = "for" if lead.verdict == "raises" else "as evidence against"
-        headline, tone = f"The model relies on {concept} {side} {target.name}", "relied"
+        side = "for" if lead.reliance > 0 else "as evidence against"
+        level = "" if lead.kind != "measured" else "high " if lead.presence > 0 else "low "
+        headline, tone = f"The model relies on {level}{concept} {side} {target.name}", "relied"
+    elif lead.kind == "measured":
+        headline = f"Higher {concept} {lead.verdict} {target.name}"
     else:
         headline = f"{concept} would {lead.verdict[:-1]} {target.name}, but {_why_not_relied_on(lead)}"
     return Statement(tone, headline, detail + _disagreement(rows), lead)
@@ -116,7 +111,7 @@ def _moves(row: Finding, measure: str) -> str:
     text = f"{cause} moves the {measure} by {number(row.effect, row.band)} ({interval(row)})"
     text += "" if row.kind == "edit" else f" at {row.layer}"
     if not math.isnan(row.probability_change):
-        text += f", and the probability by {100 * row.probability_change:+z.1f} points"
+        text += f", and the probability by {100 * row.probability_change:+z.1f} percentage points"
     return f"with {row.adjusted_for} held equal, {text}" if row.adjusted_for else text
 
 

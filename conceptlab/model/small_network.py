@@ -1,5 +1,6 @@
 """The small convolutional network that the demo and the benchmarks train."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import keras
@@ -9,7 +10,9 @@ from keras import layers
 _BATCH = 64
 
 
-def train(pictures: np.ndarray, labels: np.ndarray, *, seed: int, epochs: int = 8) -> Any:
+def train(
+    pictures: np.ndarray, labels: np.ndarray, *, seed: int, epochs: int = 8, callbacks: Sequence[Any] = ()
+) -> Any:
     """Takes pixels from 0 to 255. Sets Keras's global seed, so it is not for use inside a user's program."""
     keras.utils.set_random_seed(seed)
     model = keras.Sequential(
@@ -26,5 +29,5 @@ def train(pictures: np.ndarray, labels: np.ndarray, *, seed: int, epochs: int = 
     )
     rate = keras.optimizers.schedules.CosineDecay(5e-3, epochs * len(pictures) // _BATCH)
     model.compile(keras.optimizers.Adam(rate), "sparse_categorical_crossentropy", steps_per_execution=16)
-    model.fit(pictures, labels, batch_size=_BATCH, epochs=epochs, verbose=0)
+    model.fit(pictures, labels, batch_size=_BATCH, epochs=epochs, verbose=0, callbacks=list(callbacks))
     return model
