@@ -97,13 +97,16 @@ def confounding(seed):
     amount, noise = per_patient(rng, patients), per_patient(rng, patients)
     # Cut at zero, normal values with a correlation of sin(0.7 pi / 2) give yes/no columns with one of 0.7.
     cast, mark = amount > 0, correlated(amount, noise, np.sin(CORRELATION * np.pi / 2)) > 0
-    kinds = {"measured": (0.5 + 0.3 * amount, correlated(amount, noise)), "yes or no": (cast, mark)}
+    kinds = {"measured": (0.5 + 0.5 * amount, correlated(amount, noise)), "yes or no": (cast, mark)}
     for name, values in kinds.items():
         columns = dict(zip(("cast", "mark"), values, strict=True))
         table = cl.Examples(collect(*np.float32(values)), groups=np.arange(2 * patients) // 2, columns=columns)
         yield from verdicts(name, [table.concept("cast"), table.concept("mark")], table)
     pool = collect(np.float32(cast), np.float32(mark))
-    yield from verdicts("folders, with no columns", {"cast": pool[cast], "mark": pool[mark]}, pool)
+    yield from verdicts("folders from one pool", {"cast": pool[cast], "mark": pool[mark]}, pool)
+    none, every = np.zeros(200), np.ones(200)
+    folders = {"cast": collect(every, none), "mark": collect(1.0 * (rng.random(200) < CORRELATION), every)}
+    yield from verdicts("separate folders", folders, collect(none.repeat(3), none.repeat(3)))
 
 
 def main():

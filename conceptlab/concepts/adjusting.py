@@ -75,7 +75,7 @@ def adjusted(comparison: Comparison, adjusters: Sequence[Adjuster], notes: list[
             columns[adjuster.name] = np.concatenate([side.to_numpy() for side in sides])
     if estimated:
         names = ", ".join(repr(one.concept.name) for one in estimated)
-        notes.append(f"No column says which examples show {names}, so each layer's estimate is adjusted for.")
+        notes.append(f"No column says which examples show {names}, so how much they show was estimated at each layer.")
     comparison = replace(comparison, estimated=tuple(estimated))
     if not columns:
         return comparison

@@ -120,17 +120,16 @@ class ComparisonResult:
         pairs = len(self._first.sentences) * math.comb(len(found), 2)
         stretch = ndtri(self._first.settings["alpha"] / pairs / 2) / ndtri(0.025)
 
-        def ends(row: Finding, sign: float) -> list[float]:
-            """In units of the model's own band, as each model's logits have their own scale."""
-            steps = (row.effect_low - row.effect, row.effect_high - row.effect)
-            return sorted(sign * (row.effect + stretch * step) / (row.band or 1) for step in steps)
-
         apart: list[tuple[str, str]] = []
         for (name, row), (other, other_row) in permutations(found.items(), 2):
             if row.verdict in ("raises", "lowers") and (other, name) not in apart:
-                sign = math.copysign(1, row.effect)
-                least, most = ends(row, sign)[0], ends(other_row, sign)[1]
-                if least - most > bool(row.band) and least > 2 * most:
+                # In units of each model's own band, as each model's logits have their own scale.
+                units = [math.copysign(one.band or 1, row.effect) for one in (row, other_row)]
+                strong, weak = row.effect / units[0], other_row.effect / units[1]
+                margins = [
+                    (one.effect_high - one.effect) / unit for one, unit in zip((row, other_row), units, strict=True)
+                ]
+                if strong - weak - stretch * math.hypot(*margins) > bool(row.band) and strong > 2 * weak:
                     apart.append((name, other))
         return apart
 

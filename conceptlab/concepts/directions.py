@@ -4,6 +4,7 @@ from functools import cached_property
 from itertools import compress
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from conceptlab.concepts.classifiers import Classifier, embed, in_coordinates
@@ -14,7 +15,7 @@ from conceptlab.stats import groups as grouping
 from conceptlab.stats.contrasts import Contrast, Difference, Slope
 from conceptlab.stats.covariates import terms
 from conceptlab.stats.draws import generator, subsets
-from conceptlab.stats.effects import centre_rows
+from conceptlab.stats.effects import Estimate, centre_rows, directional_effect
 from conceptlab.stats.presence import Presence, presence
 
 TELLS_APART = 0.65  # the accuracy below which a direction says little about any one example
@@ -40,22 +41,25 @@ class Sides:
     @cached_property
     def contrast(self) -> Contrast:
         """With what is known held equal."""
-        if self.comparison.values is None and self.comparison.covariates is None:
+        known = self.comparison.covariates
+        if self.comparison.values is None and known is None:
             return Difference(self.in_concept, self.groups)
-        return self.contrast_given(np.empty((len(self.comparison.amounts), 0)))
+        known = pd.DataFrame(index=self.positions) if known is None else known.iloc[self.positions]
+        return Slope(self.comparison.amounts[self.positions], terms(known, len(np.unique(self.groups))), self.groups)
 
-    def contrast_given(self, estimates: np.ndarray) -> Contrast:
-        """With these columns held equal too. They have a row for each of the examples and others."""
-        held, known = estimates[self.positions], self.comparison.covariates
-        if known is not None:
-            held = np.hstack([held, terms(known.iloc[self.positions], len(np.unique(self.groups)))])
-        return Slope(self.comparison.amounts[self.positions], held, self.groups)
+    def effect(self, target: int, gradients: Gradients, layer: str) -> tuple[Estimate, np.ndarray]:
+        """The first-order effect, and each example's value along the mean gradient."""
+        derivatives, tied = (
+            self.derivatives(target, layer, gradients.units),
+            gradients.tied(self.groups, gradients.units),
+        )
+        return directional_effect(derivatives, tied, gradients.weights, self.contrast)
 
 
 class Direction:
-    def __init__(self, sides: Sides, contrast: Contrast, layer: str, centre: np.ndarray, seed: int) -> None:
+    def __init__(self, sides: Sides, layer: str, centre: np.ndarray, seed: int) -> None:
         self.sides, self.layer, self.centre = sides, layer, centre
-        self._contrast, self._seed, self._kind = contrast, seed, sides.comparison.concept.kind
+        self._contrast, self._seed, self._kind = sides.contrast, seed, sides.comparison.concept.kind
         self._ours, self._theirs = sides.ours.sample[layer], sides.theirs.sample[layer]
         self._sampled = sides.kept[:SAMPLE]
         self._sizes = len(self._ours), int(self._sampled.sum())
@@ -66,7 +70,7 @@ class Direction:
         self._scored = np.r_[: self._scored_sizes[0], counts[0] + np.arange(self._scored_sizes[1])]
         self._embedded_features: dict[bool, np.ndarray] = {}
         self._cavs: np.ndarray | None = None
-        self.exists = bool(self._sizes[1] and contrast.weights.any())
+        self.exists = bool(self._sizes[1] and self._contrast.weights.any())
 
     @cached_property
     def rows(self) -> list[np.ndarray]:

@@ -4,11 +4,11 @@ import math
 from dataclasses import dataclass, replace
 
 import numpy as np
-import pandas as pd
 
 from conceptlab.concepts.classifiers import Classifier
 from conceptlab.concepts.comparisons import Comparison
 from conceptlab.concepts.directions import Direction, Sides
+from conceptlab.concepts.discounting import Discounter
 from conceptlab.concepts.edits import Pairs
 from conceptlab.concepts.evidence import Gradients, Observed, local_gradients, observe, part_of, path_gradients
 from conceptlab.concepts.finding import Finding, TargetSummary
@@ -20,9 +20,8 @@ from conceptlab.model.measure import Measure
 from conceptlab.model.runner import Runner
 from conceptlab.stats import groups as grouping
 from conceptlab.stats import permutation
-from conceptlab.stats.contrasts import Contrast
 from conceptlab.stats.draws import generator
-from conceptlab.stats.effects import Estimate, directional_effect, effect_on, mean_change
+from conceptlab.stats.effects import Estimate, effect_on, mean_change
 
 BAND = 0.2  # standard deviations of the measure over the background
 _PATH_STEPS = 8
@@ -64,8 +63,7 @@ class Inquiry:
         self._pools: dict[Source, Observed] = {study.background.source: self._background}
         self._path_gradients: dict[tuple[int, str], Gradients] = {}
         self._path_others: dict[tuple[int, str, int, int], Observed] = {}
-        self._estimators: dict[str, dict[str, tuple[np.ndarray, pd.Series]]] = {}
-        self._estimates: dict[tuple[int, str], dict[str, np.ndarray]] = {}
+        self._discounter = Discounter(runner, self._centres, options.seed)
 
     def summaries(self) -> list[TargetSummary]:
         return [
@@ -87,11 +85,13 @@ class Inquiry:
         """The findings by target, concept and layer; and the concept's direction at each layer, with its accuracy."""
         concept, options = comparison.concept, self._options
         sides = self._sides(comparison)
-        contrasts = self._contrasts(sides)
-        effects = self._edit_effects(comparison) if concept.kind == "edit" else self._set_effects(sides, contrasts)
+        for other in comparison.estimated:
+            if other.concept.name not in self._discounter.others:
+                self._discounter.add(self._sides(other))
+        effects = self._edit_effects(comparison) if concept.kind == "edit" else self._set_effects(sides)
         found, directions = {}, {}
-        for layer, contrast in contrasts.items():
-            direction = Direction(sides, contrast, layer, self._centres[layer], options.seed)
+        for layer, centre in self._centres.items():
+            direction = Direction(sides, layer, centre, options.seed)
             directions[direction] = direction.accuracy(options.classifier)
             for target, inputs in enumerate(self.inputs):
                 effect, presence = effects[target, layer], direction.presence(inputs)
@@ -139,79 +139,42 @@ class Inquiry:
             self._pools[examples.source] = observe(self._runner, needed, self._measures, self._gradients)
         return part_of(self._runner, self._pools[examples.source], examples)
 
-    def _contrasts(self, sides: Sides) -> dict[str, Contrast]:
-        comparison = sides.comparison
-        if not comparison.estimated:
-            return dict.fromkeys(self._runner.sites, sides.contrast)
-        found = [
-            [self._estimate(other, side) for side in (comparison.examples, comparison.others)]
-            for other in comparison.estimated
-        ]
-        return {
-            layer: sides.contrast_given(np.transpose([np.r_[ours[layer], theirs[layer]] for ours, theirs in found]))
-            for layer in self._runner.sites
-        }
-
-    def _estimate(self, other: Comparison, examples: ExampleSet) -> dict[str, np.ndarray]:
-        """By layer, how far each example lies along another concept's direction."""
-        name = other.concept.name
-        if name not in self._estimators:
-            sides = self._sides(other)
-            directions = [Direction(sides, sides.contrast, *item, self._options.seed) for item in self._centres.items()]
-            self._estimators[name] = {
-                one.layer: (
-                    one.vector,
-                    pd.Series(one.weights).groupby(one.ids.astype(object)).sum(),
-                )
-                for one in directions
-            }
-        if (id(examples), name) not in self._estimates:
-            found = self._estimates[id(examples), name] = {layer: np.empty(len(examples)) for layer in self._centres}
-            for row in self._runner.forward(examples):
-                for layer, (vector, weights) in self._estimators[name].items():
-                    centred = row.activations[layer] - self._centres[layer]
-                    # An example that helped to make the direction would line up with its own noise.
-                    own = weights.get(examples.ids[row.position], 0) * (centred @ centred)
-                    found[layer][row.position] = vector @ centred - own
-        return self._estimates[id(examples), name]
-
-    def _set_effects(self, sides: Sides, contrasts: dict[str, Contrast]) -> Effects:
+    def _set_effects(self, sides: Sides) -> Effects:
         """First-order effects, with random sets (or shuffled labels or values) in the concept's place as the test."""
         comparison = sides.comparison
-        effects: Effects = {}
         counts, unit = (len(comparison.examples), int(comparison.kept.sum())), math.nan
         if comparison.values is not None:
             values, shares = comparison.values[sides.positions], grouping.weights(sides.groups)
             counts, unit = (len(values), len(values)), math.sqrt(shares @ (values - shares @ values) ** 2)
         details = {"examples": counts[0], "others": counts[1], "left_out": int((~comparison.kept).sum()), "unit": unit}
+        rows = [(target, layer) for target in range(len(self._measures)) for layer in self._runner.sites]
+        if not sides.contrast.weights.any():
+            objection = "it cannot be told apart from what it is adjusted for; add examples where the two differ"
+            nothing = Estimate(math.nan, math.nan, math.nan, {})
+            return dict.fromkeys(rows, Effect(nothing, 1, False, 1, [math.nan] * 2, details, objection=objection))
 
-        for contrast in dict.fromkeys(contrasts.values()):
-            layers = [layer for layer in contrasts if contrasts[layer] is contrast]
-            rows = [(target, layer) for target in range(len(self._measures)) for layer in layers]
-            if not contrast.weights.any():
-                objection = "it cannot be told apart from what it is adjusted for; add examples where the two differ"
-                nothing = Estimate(math.nan, math.nan, math.nan, {})
-                effects |= dict.fromkeys(
-                    rows, Effect(nothing, 1, False, 1, [math.nan] * 2, details, objection=objection)
-                )
-                continue
-            found = [_effect(sides, contrast, target, self._gradients[target], layer) for target, layer in rows]
-            rng = generator(self._options.seed, "test")
-            test = permutation.shuffled(np.transpose([one[1] for one in found]), contrast, self._options.draws, rng)
-            for index, (row, (estimate, _)) in enumerate(zip(rows, found, strict=True)):
-                effect = Effect.of(estimate, test, index, details)
-                effects[row] = self._checked(effect, sides, *row)
-        return effects
+        effect_of = self._discounter.effect if comparison.estimated else Sides.effect
+        estimates, along = zip(
+            *(effect_of(sides, target, self._gradients[target], layer) for target, layer in rows), strict=True
+        )
+        rng = generator(self._options.seed, "test")
+        test = permutation.shuffled(np.transpose(along), sides.contrast, self._options.draws, rng)
+        return {
+            row: self._checked(Effect.of(estimate, test, index, details), sides, *row)
+            for index, (row, estimate) in enumerate(zip(rows, estimates, strict=True))
+        }
 
     def _checked(self, effect: Effect, sides: Sides, target: int, layer: str) -> Effect:
         estimate, band = effect.estimate, self._bands[target]
         if sides.comparison.estimated:
-            # An estimate of one concept also holds some of the other, so adjusting for it can overshoot.
-            plain = _effect(sides, sides.contrast, target, self._gradients[target], layer)[0]
+            # The other concept's examples may hold some of this one, and then too much was taken off.
+            plain = sides.effect(target, self._gradients[target], layer)[0]
             same_side = (plain.low > 0 and estimate.low > 0) or (plain.high < 0 and estimate.high < 0)
             if not (plain.within(band) if estimate.within(band) else same_side):
                 names = ", ".join(repr(one.concept.name) for one in sides.comparison.estimated)
-                objection = f"unadjusted it is {plain.value:+.3g}, which may all be due to {names}; a column would tell"
+                objection = (
+                    f"unadjusted it is {plain.value:+.3g}, which may be due to {names}; a column of labels would tell"
+                )
                 return replace(effect, objection=objection)
         return replace(effect, elsewhere=self._doubt(sides, target, layer)) if estimate.within(band) else effect
 
@@ -265,15 +228,8 @@ class Inquiry:
             self._path_others[key] = observe(self._runner, others, (), [gradients], sample=0)
         ours = observe(self._runner, comparison.examples, (), [gradients], sample=0)
         along = Sides(ours, self._path_others[key], comparison)
-        return "along the path from the background", _effect(along, along.contrast, 0, gradients, layer)[0]
+        return "along the path from the background", along.effect(0, gradients, layer)[0]
 
     def _along_path(self, target: int, layers: list[str], steps: int) -> Gradients:
         inputs, rng = self._study.inputs[target], generator(self._options.seed, "path")
         return path_gradients(self._runner, inputs, self._measures[target], layers, self._study.background, steps, rng)
-
-
-def _effect(
-    sides: Sides, contrast: Contrast, target: int, gradients: Gradients, layer: str
-) -> tuple[Estimate, np.ndarray]:
-    derivatives, tied = sides.derivatives(target, layer, gradients.units), gradients.tied(sides.groups, gradients.units)
-    return directional_effect(derivatives, tied, gradients.weights, contrast)

@@ -40,7 +40,11 @@ def effect_on(values: np.ndarray, contrast: Contrast) -> Estimate:
 
 
 def directional_effect(
-    derivatives: np.ndarray, tied: np.ndarray, input_weights: np.ndarray, contrast: Contrast
+    derivatives: np.ndarray,
+    tied: np.ndarray,
+    input_weights: np.ndarray,
+    contrast: Contrast,
+    further_variance: float = 0,
 ) -> tuple[Estimate, np.ndarray]:
     """Mean gradient . the concept's direction, and each example's value along the mean gradient.
 
@@ -49,6 +53,7 @@ def directional_effect(
         tied: Marks the pairs that share an example or a group. A gradient lines up with its own
             activations whatever the concept, so these pairs are left out.
         input_weights: Each row's share of the mean gradient.
+        further_variance: From the sampling of any other set that went into the derivatives.
     """
     count, step = len(derivatives), max(1, _NUMBERS_AT_ONCE // len(contrast.weights))
     blocks = [slice(start, start + step) for start in range(0, count, step)]
@@ -70,7 +75,7 @@ def directional_effect(
         overlap += float(input_pulls @ tied[rows] @ example_pulls[0])
     from_examples, from_inputs = contrast.variance(example_pulls), max(from_inputs, 0)
     # The overlap is a noisy estimate, and must not be able to cancel the rest.
-    variance = max(from_examples + from_inputs + 2 * overlap, from_examples / 2)
+    variance = max(from_examples + from_inputs + 2 * overlap, from_examples / 2) + further_variance
     variances = contrast.variances(example_pulls) | {"inputs": from_inputs}
     return _estimate(contrast.weights @ values, variance, variances, contrast.freedoms | {"inputs": count - 1}), values
 
