@@ -17,12 +17,13 @@ lint: .venv/installed-test
 
 # Downloads pretrained models. CONCEPTLAB_DATA names the evaluation data; see docs/development.md.
 test-realdata: .venv/installed-test .venv/installed-hub
-	$(BIN)/pytest -m realdata tests/test_realdata.py
+	$(BIN)/pytest -m realdata tests/test_realdata*.py
 	$(BIN)/pytest tests/test_hub.py
 
 test-backends: .venv/installed-test .venv/installed-hub .venv/installed-backends
 	for backend in jax torch; do \
-		KERAS_BACKEND=$$backend $(BIN)/pytest tests/test_probe*.py tests/test_hub.py tests/test_tcav.py || exit; \
+		KERAS_BACKEND=$$backend $(BIN)/pytest tests/test_probe*.py tests/test_hub.py tests/test_tcav.py \
+			tests/test_containers.py tests/test_training.py || exit; \
 	done
 
 $(BIN)/pip:

@@ -44,7 +44,8 @@ question = {
     },
     "background": people,
 }
-print(cl.tcav(probe, **question), end="\n\n")
+unadjusted = cl.tcav(probe, **question)
+print(unadjusted, end="\n\n")
 result = cl.tcav(probe, **question, adjust_for=["marital", "age", "hours", "schooling"])
 print(result)
 result.to_html("census.html")

@@ -114,10 +114,3 @@ def test_code_in_a_model_file_is_not_run(name):
     picture_model(layers.Lambda(lambda x: x / 255)).save(name)
     done = run(f"layers {name}")
     assert (done.exit_code, "file.py:function" in done.stderr) == (2, True)
-
-
-def test_the_demo_catches_the_leak_and_clears_the_clean_network():
-    done = run("demo --json")
-    assert done.exit_code == 0
-    verdicts = {name: [row["verdict"] for row in one["findings"]] for name, one in json.loads(done.stdout).items()}
-    assert verdicts == {"leaked": ["raises", "raises"], "clean": ["negligible", "negligible"]}

@@ -6,6 +6,8 @@ import shlex
 from pathlib import Path
 
 import keras
+import numpy as np
+import pandas as pd
 import pytest
 from click.testing import CliRunner
 from models import picture_model, save_pictures
@@ -17,8 +19,8 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def examples(page):
-    blocks = re.findall(r"(?s)```(python|sh)\n(.*?)```", page.read_text())
-    return [(language, code) for language, code in blocks if language == "python" or code.startswith("conceptlab")]
+    blocks = re.findall(r"(?s)```(python|sh|toml)\n(.*?)```", page.read_text())
+    return [(language, code) for language, code in blocks if language != "sh" or code.startswith("conceptlab")]
 
 
 @pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
@@ -28,12 +30,26 @@ def test_the_pages_examples_run(page, tmp_path, monkeypatch, rng, capsys):
     keras.Sequential([keras.Input((8, 8, 3)), *body, keras.layers.Dense(1000, "softmax")]).save("model.keras")
     for folder in ("photos/zebra", "photos/horse", "photos/other", "textures/striped", "textures/dotted"):
         save_pictures(Path(folder), rng.integers(256, size=(12, 10, 10, 3)))
+    findings = {
+        "image": [f"{folder}/{number:03}" for folder in ("zebra", "horse", "other") for number in range(12)],
+        "patient": np.arange(36) // 2,
+        "grade": np.arange(36) % 5,
+        "haemorrhage": rng.permutation(["yes", "no"] * 18),
+        "camera": rng.permutation(["A", "B"] * 18),
+        "age": rng.integers(30, 80, 36),
+    }
+    pd.DataFrame(findings).to_excel("findings.xlsx", index=False)
     names = {}
     for language, code in examples(page):
         if language == "python":
             exec(code, names)
+        elif language == "toml":
+            Path("study.toml").write_text(code)
+            assert CliRunner().invoke(main, ["run", "--check"], catch_exceptions=False).exit_code == 0
         else:
-            done = CliRunner().invoke(main, shlex.split(code.replace("\\\n", ""))[1:], catch_exceptions=False)
+            done = CliRunner().invoke(
+                main, shlex.split(code.replace("\\\n", ""), comments=True)[1:], catch_exceptions=False
+            )
             assert done.exit_code == 0
             print(done.stdout)
     assert capsys.readouterr().out
