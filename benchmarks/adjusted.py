@@ -113,7 +113,10 @@ def main():
     rows = pd.DataFrame(
         [row for seed in range(SEEDS) for row in confounding(seed)], columns=["kind", "test", "concept", "verdict"]
     )
-    print(f"Verdicts over {SEEDS} networks\n{rows.value_counts(sort=False).unstack(fill_value=0)}\n", flush=True)
+    print(
+        f"Verdicts over {SEEDS} networks\n{rows.value_counts(sort=False).unstack(fill_value=0).to_string()}\n",
+        flush=True,
+    )
     false_alarms(np.random.default_rng(0))
 
 

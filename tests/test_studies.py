@@ -178,7 +178,7 @@ def test_every_kind_of_concept_and_several_targets(rng):
     assert found == [
         ("grade == 3", "yes/no", "raises"),
         ("greener", "edit", "lowers"),
-        ("red", "relative", "raises"),
+        ("red", "relative", "inconclusive"),  # the others are two patients
         ("strong", "edit", "raises"),
     ]
     assert any(Path("clinic/.conceptlab-cache").glob("*.f32"))
