@@ -17,7 +17,7 @@ from conceptlab.data.sources import Arrays
 from conceptlab.stats.contrasts import Difference, Slope
 from conceptlab.stats.covariates import terms
 from conceptlab.stats.effects import effect_on
-from conceptlab.stats.permutation import shuffled
+from conceptlab.stats.permutation import shuffled, shuffled_amounts, shuffled_labels
 
 FEATURES = [f"f{index}" for index in range(6)]
 
@@ -98,6 +98,22 @@ def test_false_alarms_stay_at_one_in_twenty_with_two_examples_per_patient(rng, k
         slope = Slope(amounts > 0.3 if kind.startswith("yes") else amounts, held, groups)
         alarms.append(shuffled(values[:, None], slope, 199, rng).p_values[0] <= 0.05)
     assert_rate(alarms, 0.05)
+
+
+@pytest.mark.parametrize("yes_or_no", [False, True])
+def test_with_thousands_of_groups_the_normal_curve_gives_what_draws_would(rng, yes_or_no):
+    groups, amounts = np.arange(9000) // 2, rng.standard_normal(4500).repeat(2)
+    values = (
+        rng.standard_normal((9000, 3)) + rng.standard_normal((4500, 3))[groups] + np.outer(amounts, [0, 0.02, 0.04])
+    )
+    contrast = Difference(amounts > 0, groups) if yes_or_no else Slope(amounts, nothing(9000), groups)
+    quick = shuffled(values, contrast, 1999, rng=None)  # no generator, so no draws
+    arguments = (values, amounts > 0, groups) if yes_or_no else (values, contrast)
+    drawn = (shuffled_labels if yes_or_no else shuffled_amounts)(*arguments, 3999, rng)
+    np.testing.assert_allclose(quick.p_values, drawn.p_values, rtol=0.1, atol=0.015)
+    np.testing.assert_allclose(quick.chance, drawn.chance, rtol=0.1)
+    with pytest.raises(AttributeError):  # a rare finding is skewed however large the table, and needs its draws
+        shuffled(values, Difference(groups < 10, groups), 1999, rng=None)
 
 
 def test_a_curved_dependence_is_not_blamed_on_the_concept(rng):

@@ -175,3 +175,8 @@ def test_filters_agree_with_pandas_where_nothing_is_blank(rng):
 def test_bad_filters_say_why(expression, message):
     with pytest.raises(ConceptLabError, match=message):
         matching(FRAME, expression)
+
+
+def test_a_final_full_stop_makes_no_other_category():
+    frame = pd.DataFrame({"camera": ["Canon.", "canon", "Topcon"]})
+    assert matching(frame, "camera == 'Canon'")[0].tolist() == [True, True, False]

@@ -11,7 +11,7 @@ import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from conceptlab.data.sheets import grid
@@ -199,6 +199,7 @@ def test_text_columns_stay_as_written(read):
     blank_rows=st.sets(st.integers(0, 8)),
     title=st.booleans(),
 )
+@example(numbers=[None, None], note=" ;", separator=",", marks=("", "."), blank_rows=set(), title=True)
 def test_a_round_trip(tmp_path_factory, numbers, note, separator, marks, blank_rows, title):
     sizes = [None if number is None else number / 100 for number in numbers]
     images = [f"{row}.png" for row in range(len(sizes))]

@@ -13,6 +13,7 @@ from conceptlab.errors import ConceptLabError, nearest
 MOST_BYTES = 1_000_000
 _TOML_HINTS = {
     r"[“”‘’]": "Use plain quotes, not a word processor's.",  # noqa: RUF001
+    "\xa0": "Replace its non-breaking space with a plain one.",
     r"\\": "Write paths with / in place of \\.",
     r"^\s*\[concept\]": "Start each concept with [[concept]], in double brackets.",
     r"=\s*\d+,\d": "Write numbers with a decimal point.",
@@ -214,14 +215,18 @@ def _place(steps: list[Any]) -> str:
     if section == "concept" and keys:
         heading, keys = f"[[concept]] {keys[0] + 1}", keys[1:]
     else:
-        heading = f"[{section}]" if section in _SECTIONS else f"`{section}`"
+        heading = _heading(section) if section in _SECTIONS else f"`{section}`"
     return f"`{'.'.join(map(str, keys))}` in {heading}" if keys else heading
 
 
 def _unknown_key(steps: list[Any]) -> str:
     *above, key = (step for step in steps if isinstance(step, str))
     section = Study if not above else _SECTIONS[above[0]] if len(above) == 1 else Source
-    homes = [f"[{name}]" for name, one in _SECTIONS.items() if key in one.model_fields] + (key == "title") * ["the top"]
-    if homes:
-        return f"belongs under {' or '.join(homes).replace('[concept]', '[[concept]]')}.".replace("under the", "at the")
+    homes = [_heading(name) for name, one in _SECTIONS.items() if key in one.model_fields]
+    if homes or key == "title":
+        return f"belongs under {' or '.join(homes)}." if homes else "belongs at the top of the file."
     return f"is not a known key. The nearest are {nearest(key.lower(), section.model_fields)}."
+
+
+def _heading(section: str) -> str:
+    return "[[concept]]" if section == "concept" else f"[{section}]"

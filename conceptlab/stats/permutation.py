@@ -4,13 +4,15 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import gammaln
+from scipy.special import gammaln, ndtr, ndtri
 
 from conceptlab.stats import groups as grouping
 from conceptlab.stats.contrasts import Contrast, Difference, Slope
 from conceptlab.stats.draws import subsets
 
 _NUMBERS_AT_ONCE = 1_000_000
+# Of a sum over groups. Within these, a normal tail of 0.001 is right to about a tenth.
+_MOST_SKEW, _MOST_KURTOSIS = 0.01, 0.003
 
 
 @dataclass(frozen=True)
@@ -49,10 +51,28 @@ def sign_flips(changes: np.ndarray, draws: int, rng: np.random.Generator) -> Per
 
 def shuffled(values: np.ndarray, contrast: Contrast, draws: int, rng: np.random.Generator) -> PermutationResult:
     """The test that suits the contrast, for each column of `values` (examples x columns)."""
+    if limit := _normal_limit(values, contrast, draws):
+        return limit
     if isinstance(contrast, Difference):
         return shuffled_labels(values, contrast.in_concept, contrast.code, draws, rng)
     assert isinstance(contrast, Slope)
     return shuffled_amounts(values, contrast, draws, rng)
+
+
+def _normal_limit(values: np.ndarray, contrast: Contrast, draws: int) -> PermutationResult | None:
+    """What endless draws would give, where thousands of groups share the effect so evenly that it is normal."""
+    if not contrast.has_spread:
+        return None
+    pulls = grouping.summing(contrast.code, np.ones(len(values))) @ contrast.pulls(values.T).T
+    errors = np.sqrt((pulls**2).sum(axis=0))
+    if not errors.all():
+        return None
+    skew, kurtosis = (((pulls / errors) ** power).sum(axis=0) for power in (3, 4))
+    if np.abs(skew).max() > _MOST_SKEW or kurtosis.max() > _MOST_KURTOSIS:
+        return None
+    ratios = contrast.weights @ values / errors
+    p_values = np.maximum(2 * ndtr(-np.abs(ratios)), 2 / (draws + 1))
+    return PermutationResult(p_values, ratios > 0, 0, np.outer(errors, ndtri([0.025, 0.975])))
 
 
 def shuffled_amounts(values: np.ndarray, slope: Slope, draws: int, rng: np.random.Generator) -> PermutationResult:

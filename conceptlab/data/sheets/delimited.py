@@ -85,7 +85,7 @@ def _is_one_column(lines: list[str], mark: str) -> bool:
     width, count = Counter(line.count(mark) for line in marked).most_common(1)[0]
     regular = [line for line in marked if line.count(mark) == width]
     with_numbers = sum(any(is_number(cell.strip()) for cell in line.split(mark)) for line in regular)
-    unspaced = sum(f"{mark} " not in line for line in regular)
+    unspaced = sum(line.count(f"{mark} ") < line[:-1].count(mark) or f"{mark} " not in line for line in regular)
     return count < 2 or 2 * max(with_numbers, unspaced) < count or 3 * count < len(lines)
 
 

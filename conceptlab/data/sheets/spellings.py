@@ -26,7 +26,8 @@ YES_NO = {
 
 def plain(text: object) -> str:
     """The form in which two spellings of one name are equal."""
-    return " ".join(unicodedata.normalize("NFKC", str(text)).casefold().replace("\u2019", "'").split())
+    words = unicodedata.normalize("NFKC", str(text)).casefold().replace("\u2019", "'").split()
+    return re.sub(r"(?<=[^\W\d])\.$", "", " ".join(words))
 
 
 def blanks_among(texts: Iterable[str]) -> set[str]:
