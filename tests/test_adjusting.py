@@ -94,7 +94,7 @@ def test_false_alarms_stay_at_one_in_twenty_with_two_examples_per_patient(rng, k
         confounder = draw(shared)
         amounts = 0.7 * confounder + 0.714 * draw(shared)
         values = np.exp(draw(0.8)) + 3 * confounder * (kind != "measured")
-        held = nothing(120) if kind == "measured" else terms(pd.DataFrame({"z": confounder}), 60)
+        held = nothing(120) if kind == "measured" else terms(pd.DataFrame({"z": confounder}), groups)
         slope = Slope(amounts > 0.3 if kind.startswith("yes") else amounts, held, groups)
         alarms.append(shuffled(values[:, None], slope, 199, rng).p_values[0] <= 0.05)
     assert_rate(alarms, 0.05)
@@ -120,7 +120,7 @@ def test_a_curved_dependence_is_not_blamed_on_the_concept(rng):
     age = rng.standard_normal(400)
     amounts, values = age**2 + rng.standard_normal((2, 400))
     curved, straight = (
-        Slope(amounts, held, np.arange(400)) for held in (terms(pd.DataFrame({"a": age}), 400), age[:, None])
+        Slope(amounts, held, np.arange(400)) for held in (terms(pd.DataFrame({"a": age}), np.arange(400)), age[:, None])
     )
     assert abs(effect_on(values, curved).value) < 0.25 < 0.8 < effect_on(values, straight).value
 
@@ -130,7 +130,9 @@ def test_a_slope_ignores_the_units_of_the_amounts_and_of_what_is_held_equal(seed
     values, amounts, age = np.random.default_rng(seed).standard_normal((3, 90))
 
     def interval(amounts, age):
-        found = effect_on(values, Slope(amounts, terms(pd.DataFrame({"age": age}), 45), np.arange(90) // 2))
+        found = effect_on(
+            values, Slope(amounts, terms(pd.DataFrame({"age": age}), np.arange(90) // 2), np.arange(90) // 2)
+        )
         return found.low, found.high
 
     assert interval(scale * amounts + offset, scale * age + offset) == pytest.approx(interval(amounts, age), abs=1e-5)
@@ -193,11 +195,76 @@ def test_a_category_is_held_equal(ask, people, rng):
     assert (itself.verdict, itself.adjusted_for) == ("raises", "")
 
 
+CONFOUNDERS = {
+    "sites with numbers": lambda rng: (site := rng.integers(1, 21, 400), rng.permutation([0, 1] * 11)[site]),
+    "declared codes": lambda rng: (pd.Categorical(site := rng.integers(150, size=400)), site % 2),
+    "grades": lambda rng: (grade := rng.permutation(40).repeat(10) % 5, grade > 0),
+    "mostly zero": lambda rng: (gain := (rng.random(400) < 0.2) * rng.lognormal(8, 1, 400), np.log1p(gain) / 8),
+    "skewed": lambda rng: (size := rng.lognormal(0, 3, 400), np.tanh(np.log(size))),
+}
+
+
+@pytest.mark.parametrize("name", CONFOUNDERS)
+def test_numbers_that_no_straight_line_follows_are_held_equal(ask, people, rng, name):
+    column, push = CONFOUNDERS[name](rng)
+    people = people.assign(held=column, f0=people["f0"] / 4 + 3 * push, f1=0, patient=people.index // 10)
+    examples = table(people.assign(finding=push + 0.5 * rng.standard_normal(400) > 0.5), groups="patient")
+    assert examples.columns[["f0", "finding"]].corr().iloc[0, 1] > 0.4
+    row = ask([examples.concept("finding")], examples, adjust_for=["held"])[1]["finding"]
+    assert (row.verdict, abs(row.effect) < 0.25) == ("negligible", True)
+
+
+def test_equal_rows_keep_their_own_values(probe, rng):
+    frame = pd.DataFrame(rng.integers(2, size=(1000, 6)), columns=FEATURES)
+    frame = frame.assign(held=frame["f0"].mask(frame.index % 3 == 0), noisy=frame["f0"] + rng.random(1000))
+    examples = table(frame)
+    part = examples.where("noisy > 0.2")
+    expected = None
+    for adjuster in ("held", examples.concept("held")):
+        question = {"concepts": [part.concept("noisy")], "background": examples, "adjust_for": [adjuster]}
+        (row,) = cl.tcav(probe, examples.where("f1"), target=0, layers="hidden", **question).findings
+        assert row.examples == part.columns["held"].count()
+        assert row.effect == pytest.approx(expected := expected or row.effect)
+        assert row.effect_low < 0 < row.effect_high
+
+
+def test_a_set_may_hold_more_of_a_concept_than_that_concepts_own_examples(ask, rng):
+    concepts = {"unused": rows(rng, 200, f0=3, f2=2), "used": rows(rng, 200, f0=1.5)}
+    assert ask(concepts, rows(rng, 400), adjust_for=["used"])[1]["unused"].verdict == "inconclusive"
+
+
+@pytest.mark.parametrize("trouble", ["extreme values", "curved"])
+def test_a_measured_concept_is_not_cleared_by_a_line_that_misses_it(ask, rng, trouble):
+    examples = rows(rng, 3000)
+    age = 50 + 10 * examples[:, 0]
+    if trouble == "curved":
+        age = 50 + np.sqrt(age - age.min()) * rng.choice([-1, 1], 3000)
+    else:
+        age[:60] = 9999
+    row = ask([cl.Concept("age", examples, values=age)], examples)[1]["age"]
+    assert (row.verdict, row.doubted, trouble in row.reason) == ("inconclusive", True, True)
+
+
+def test_a_rare_finding_is_yes_or_no_even_as_numbers(ask, rng):
+    examples, found = rows(rng, 2000), np.arange(2000) < 15
+    examples[found, 0] += 2
+    row = ask([cl.Concept("rare", examples, values=found.astype(int))], examples)[1]["rare"]
+    assert (row.kind, row.verdict) == ("yes/no", "raises")
+
+
+def test_presence_of_a_skewed_measure_does_not_hang_on_the_sample(ask, rng):
+    examples, size = rows(rng, 3000) / 10, rng.lognormal(0, 1.5, 3000)
+    examples[:, 0] = (size - size.mean()) / size.std()
+    assert ask([cl.Concept("size", examples, values=size)], examples)[1]["size"].presence == pytest.approx(2, abs=0.5)
+
+
 def test_a_concept_that_a_column_settles_cannot_be_told_from_it(ask, people):
     examples = table(people.assign(scanner=people["f0"] > 0, blue=people["f0"] > 0))
     result, found = ask([examples.concept("blue")], examples, adjust_for=["scanner"])
     assert (found["blue"].verdict, np.isnan(found["blue"].effect)) == ("inconclusive", True)
     assert "cannot be told apart" in str(result)
+    examples = table(people.assign(root=np.sqrt(people["used"])))
+    assert np.isnan(ask([examples.concept("root")], examples, adjust_for=["used"])[1]["root"].effect)
     assert "<img" in result._repr_html_()
 
 
@@ -256,6 +323,12 @@ def test_mistakes_name_the_cause(ask, people, rng):
     cases = {
         "nearest: 'used'": lambda: examples.concept("usde"),
         "holds categories.*site == '": lambda: examples.concept("site"),
+        r"categories \(.*1.*\).*== [12]": lambda: table(people.assign(sex=[1, 2] * 200)).concept("sex"),
+        "Row 2 .* holds -9": lambda: table(people.assign(sign=[0, 1, -9, 1] * 100)).concept("sign"),
+        "blanks count as unknown": lambda: ask(
+            [table(people.assign(sign=["yes", None] * 200)).concept("sign")], examples
+        ),
+        "groups is blank in 200 rows": lambda: ask(used, table(people.assign(id=[1, None] * 200), groups="id")),
         "No row": lambda: examples.where("used > 1000"),
         "no columns": lambda: cl.Examples(rows(rng, 9)).where("a > 1"),
         "3 values for 20": lambda: ask([cl.Concept("x", rows(rng, 20), values=[1, 2, 3])], examples),

@@ -195,6 +195,12 @@ def test_hum_has_its_frequency_and_each_channels_scale(rng):
     np.testing.assert_allclose(added.std(0) * 2**0.5, 0.5 * background.std((0, 1)), rtol=0.15)
 
 
+def test_hum_adds_to_a_hum_that_is_already_there(rng):
+    humming = np.sin(2 * np.pi * (50 * np.arange(500) / RATE + rng.random((32, 1))))
+    louder = [edited("mains hum", one, humming, rate=RATE, strength=0.5**0.5).std() for one in humming[:8]]
+    assert louder == pytest.approx([1.5 * humming.std()] * 8, rel=0.03)
+
+
 def test_drift_is_slow_and_spikes_are_few(rng):
     background = slow_signals(rng, 32)
     drift, spikes = (edited(name, background[0], background) - background[0] for name in ("drift", "spikes"))

@@ -94,8 +94,10 @@ def test_a_dataset_is_read_once_and_its_labels_stay_with_their_examples(probe, r
     assert len(reads) == 1
     positive = probe.activations(cl.Examples(source).where("label == 1"), "hidden")["hidden"]
     assert sorted(positive[:, 0]) == pytest.approx(sorted(x[x[:, 0] > 0, 0]))
-    with pytest.raises(cl.ConceptLabError, match="out of step"):
-        cl.Examples(source, groups=range(60))
+    for unsteady in (source, dataset(x[:10]).concatenate(dataset(x[10:]).shuffle(50)).batch(10)):
+        with pytest.raises(cl.ConceptLabError, match="out of step"):
+            cl.Examples(unsteady, groups=range(60))
+    assert len(cl.Examples(dataset(x).batch(7), groups=range(60))) == 60
     with pytest.raises(cl.ConceptLabError, match="out of step"):
         cl.tcav(probe, x, target=0, concepts=[cl.Concept("age", source, values=x[:, 0])], background=x)
 

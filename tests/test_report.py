@@ -8,11 +8,14 @@ import shutil
 import keras
 import numpy as np
 import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
 from keras import layers
 from models import linear, rows, save_pictures
 from PIL import Image
 
 import conceptlab as cl
+from conceptlab.report.exhibits import Painter
 
 HOSTILE = '=1+1 <img src=x onerror="document.title=1"> </style>$\\oops$ 縞模様' + "x" * 80
 
@@ -97,6 +100,20 @@ def test_the_band_of_chance_is_what_random_sets_give(rng):
     ).findings
     reach = 1.96 * np.sqrt(5 * (1 / 40 + 1 / 600))  # the margin's variance is 2² + 1²
     assert (row.chance_low, row.chance_high) == pytest.approx((-reach, reach), rel=0.12)
+
+
+@given(
+    st.lists(st.sampled_from([1, 2, 3, 5, 8, 60]), max_size=4), st.sampled_from(["float32", "uint8", "int64", "bool"])
+)
+@example([8, 8, 8, 6], "float32")
+@settings(max_examples=300)
+def test_examples_of_any_shape_can_be_shown(shape, dtype):
+    batch = (200 * np.random.default_rng(0).random((2, *shape[:3], *(min(side, 8) for side in shape[3:])))).astype(
+        dtype
+    )
+    painter = Painter(batch)
+    exhibit = painter.paint(batch[0], np.ones([3] * len(painter.shape)) if painter.shape else None)
+    assert exhibit.text or pixels(exhibit).ndim == 3
 
 
 def test_a_saved_result_gives_the_same_report_and_json_holds_no_pictures(result, tmp_path):

@@ -234,6 +234,8 @@ def test_checking_runs_and_writes_nothing(passes):
 def test_the_users_own_files_are_never_replaced():
     Path("results.csv").write_text("mine")
     assert "not from an earlier run" in run("run clinic --out .").stderr
+    Path("results.json").write_text('{"settings": {"conceptlab": "0.1"}}')
+    assert "not from an earlier run" in run("run clinic --out .").stderr
     assert "exists already" in run("init clinic").stderr
     assert "not empty" in run("demo --out clinic").stderr
     assert (Path("results.csv").read_text(), Path("clinic/study.toml").read_text()) == ("mine", STUDY)

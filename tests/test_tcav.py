@@ -462,3 +462,47 @@ def test_an_edit_of_whole_numbers_may_give_fractions_for_some(ask, rng):
 def test_an_edit_takes_no_versus():
     with pytest.raises(cl.ConceptLabError, match="`versus` goes only with examples"):
         cl.Concept("c", edit=np.negative, versus=np.eye(6))
+
+
+def test_a_background_of_the_target_alone_is_warned_of(rng):
+    inputs = rows(rng, 40, f0=6)
+    warned = [
+        cl.tcav(linear(), inputs, target=0, concepts={"used": rows(rng, 20, f0=3)}, background=background).warnings
+        for background in (inputs, rows(rng, 40))
+    ]
+    assert ["100% of the background" in "".join(warnings) for warnings in warned] == [True, False]
+
+
+def test_words_that_the_model_does_not_know_are_not_cleared(rng):
+    def counts(texts):
+        return np.float32([[text.split().count(word) for word in ("she", "he", "a", "b", "c", "d")] for text in texts])
+
+    texts = [" ".join(rng.choice(["she", "he", "a", "b"], 30)) for _ in range(200)]
+    unknown = cl.Concept("unknown", [f"x{n}" for n in range(20)], versus=[f"y{n}" for n in range(20)])
+    (row,) = cl.tcav(
+        cl.Probe(linear(), preprocess=counts), texts, target=0, concepts=[unknown], background=texts, layers="hidden"
+    ).findings
+    assert (row.verdict, "unknown words" in row.reason) == ("inconclusive", True)
+
+
+def test_a_small_spot_under_max_pooling_gets_its_whole_effect(rng):
+    model = keras.Sequential(
+        [
+            keras.Input((12, 12, 1)),
+            keras.layers.Conv2D(1, 1, name="conv"),
+            keras.layers.GlobalMaxPooling2D(name="peak"),
+            keras.layers.Dense(1, "sigmoid"),
+        ]
+    )
+    model.set_weights([np.ones((1, 1, 1, 1)), np.zeros(1), np.ones((1, 1)), np.zeros(1)])
+    pictures, spotted = rng.random((400, 144)), np.arange(400) < 200
+    pictures[spotted, rng.integers(144, size=200)] = 5
+    eyes = cl.Examples(pictures.reshape(-1, 12, 12, 1), columns={"spot": spotted})
+    question = {"target": 1, "concepts": [eyes.concept("spot")], "background": eyes}
+    last = cl.tcav(model, eyes.where("spot"), **question).findings[-1]
+    assert (last.layer, last.effect, last.output_change) == (
+        "peak",
+        pytest.approx(4, abs=0.05),
+        pytest.approx(4, abs=0.05),
+    )
+    assert "outputs" in cl.tcav(model, eyes.where("spot"), **question, layers="conv").sentences[0]

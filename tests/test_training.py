@@ -46,6 +46,15 @@ def test_the_callback_sees_a_shortcut_only_where_there_is_one(rng, question, lea
     assert callback.plot().lines[0].get_ydata().tolist() == frame["effect"][::2].tolist()
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_an_early_stop_is_asked_about_and_a_second_fit_counts_on(rng, question, order):
+    model, data, callback = network(), training_data(rng, True), cl.ConceptCallback(**question, every=5)
+    stop = keras.callbacks.EarlyStopping("loss", min_delta=100, patience=1)
+    model.fit(*data, epochs=9, callbacks=[callback, stop][::order], verbose=0)
+    model.fit(*data, epochs=1, callbacks=[callback], verbose=0)
+    assert list(callback.results) == [2, 3]
+
+
 def test_the_callback_leaves_the_training_as_it_was(rng, question):
     data, weights = training_data(rng, True), []
     for callbacks in ([], [cl.ConceptCallback(**question)]):
@@ -111,6 +120,22 @@ def test_significant_in_one_model_and_not_in_another_is_no_disagreement(question
     assert [one.findings[0].verdict for one in result.results.values()] == ["raises", "inconclusive"]
     assert result.disagreements.empty
     assert result.sentences[0].startswith("No clear difference")
+
+
+def test_a_saturated_model_does_not_pass_for_a_fixed_one(rng):
+    saturated = keras.Sequential([keras.Input((6,)), layers.Identity(name="first"), layers.ReLU(max_value=4), linear()])
+    models = {
+        "plain": keras.Sequential([keras.Input((6,)), layers.Identity(name="first"), linear()]),
+        "saturated": saturated,
+    }
+    question = {
+        "concepts": {"used": rows(rng, 100, f0=3)},
+        "background": rows(rng, 300),
+        "layers": {name: model.layers[0] for name, model in models.items()},
+    }
+    result = cl.compare(models, rows(rng, 30, f0=12), target=0, **question)
+    assert abs(result.results["saturated"].findings[0].effect) < 0.3
+    assert result.disagreements.empty
 
 
 @pytest.mark.parametrize(

@@ -225,7 +225,8 @@ def _unknown_key(steps: list[Any]) -> str:
     homes = [_heading(name) for name, one in _SECTIONS.items() if key in one.model_fields]
     if homes or key == "title":
         return f"belongs under {' or '.join(homes)}." if homes else "belongs at the top of the file."
-    return f"is not a known key. The nearest are {nearest(key.lower(), section.model_fields)}."
+    hint = " A built-in's settings go in options = { ... }." if section is Concept else ""
+    return f"is not a known key. The nearest are {nearest(key.lower(), section.model_fields)}.{hint}"
 
 
 def _heading(section: str) -> str:

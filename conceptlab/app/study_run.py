@@ -1,6 +1,7 @@
 """Turns a study file into the library's arguments, asks, and writes the results."""
 
 import json
+import re
 from collections.abc import Iterator
 from contextlib import chdir, contextmanager
 from dataclasses import dataclass, replace
@@ -65,8 +66,16 @@ def _check_free(folder: Path) -> None:
     if not next(place for place in (folder, *folder.absolute().parents) if place.exists()).is_dir():
         raise ConceptLabError(f"Cannot put the results in {folder}: a file is in the way.")
     taken = [name for name in (JSON, CSV, REPORT) if (folder / name).exists()]
-    if taken and not ((folder / JSON).is_file() and b'"conceptlab":' in (folder / JSON).read_bytes()):
+    if taken and not _is_a_result(folder / JSON):
         raise ConceptLabError(f"{folder / taken[0]} is not from an earlier run. Move it, or choose another folder.")
+
+
+def _is_a_result(path: Path) -> bool:
+    try:
+        fields = json.loads(path.read_bytes())
+        return "findings" in fields and "conceptlab" in fields["settings"]
+    except (OSError, ValueError, LookupError, TypeError):
+        return False
 
 
 def _make_folder(folder: Path) -> None:
@@ -151,6 +160,8 @@ class _Plan:
             return cl.Examples(source.items, groups=groups)
         if source.items is not None:
             raise ConceptLabError("Give `path` or `items`, not both.")
+        if re.search("[<>]|[=!]=", source.path) and not Path(source.path).exists():
+            raise ConceptLabError(f'To give rows of the table, write {{ where = "{source.path}" }}.')
         if is_table(Path(source.path)):
             return cl.Examples.from_table(source.path, groups=groups, **options)
         if options:

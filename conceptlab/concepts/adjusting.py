@@ -11,7 +11,7 @@ from conceptlab.data.example_set import ExampleSet
 from conceptlab.data.examples import Examples
 from conceptlab.data.sheets.spellings import plain
 from conceptlab.errors import ConceptLabError
-from conceptlab.stats.covariates import terms
+from conceptlab.stats.covariates import is_curved, terms
 
 
 @dataclass(frozen=True)
@@ -41,11 +41,21 @@ class Adjuster:
         return cls(comparison.concept.name, known, comparison)
 
     def values_of(self, examples: ExampleSet) -> pd.Series:
-        """From the examples' own table if it has them, else from any set that holds the same examples."""
-        own_first = sorted(self.known, key=lambda entry: entry[0].source is not examples.source)
-        found = [pd.Series(values, known.ids.astype(object)).dropna() for known, values in own_first]
-        every = pd.concat([one for one in found if len(one)] or [pd.Series(dtype=float)])
-        return every[~every.index.duplicated()].reindex(examples.ids.astype(object))
+        """From the examples' own table if it has them, else from any set that holds examples of the same content."""
+        found = pd.Series(np.nan, range(len(examples)), object)
+        settled, by_content = np.zeros(len(examples), bool), []
+        for known, values in self.known:
+            if (places := examples.places_in(known)) is not None:
+                found[places >= 0], settled = values[places[places >= 0]], settled | (places >= 0)
+            if places is None or examples.source.equal_means_copy:
+                by_content.append(pd.Series(values, _contents(known), object))
+        if by_content and not settled.all():
+            every = pd.concat(by_content)
+            # Equal table rows are different people, so a value holds only if all of them have it.
+            same = (every.dropna() if examples.source.equal_means_copy else every).groupby(level=0)
+            agreed = same.first()[same.nunique(dropna=False) == 1]
+            found[~settled] = agreed.reindex(_contents(examples)).to_numpy()[~settled]
+        return found.infer_objects()
 
     def defines(self, comparison: Comparison) -> bool:
         concept = comparison.concept
@@ -60,7 +70,11 @@ def adjusted(comparison: Comparison, adjusters: Sequence[Adjuster], notes: list[
     if concept.kind == "edit" or not concept.adjust:  # an edit's pairs differ in nothing else
         return comparison
     columns, estimated = {}, []
-    for adjuster in (one for one in adjusters if not one.defines(comparison)):
+    for adjuster in adjusters:
+        if adjuster.defines(comparison):
+            if len(concept.defined_by) > 1:
+                notes.append(f"{concept.name!r} is not adjusted for {adjuster.name!r}, which is in its own filter.")
+            continue
         sides = [adjuster.values_of(examples) for examples in (comparison.examples, comparison.others)]
         shares = [side.notna().mean() for side in sides]
         if adjuster.comparison and min(shares) < 0.5:
@@ -69,10 +83,11 @@ def adjusted(comparison: Comparison, adjusters: Sequence[Adjuster], notes: list[
             role = (comparison.examples, comparison.others)[int(np.argmin(shares))].role
             raise ConceptLabError(
                 f"Cannot adjust {concept.name!r} for {adjuster.name!r}, which is not known for {role}. List those "
-                "examples in a table with that column, or exempt the concept: adjust=False."
+                "examples in a table with that column, or exempt the concept: adjust=False in Python, "
+                "or adjust = false in a study file."
             )
         else:
-            columns[adjuster.name] = np.concatenate([side.to_numpy() for side in sides])
+            columns[adjuster.name] = pd.concat(sides, ignore_index=True)
     if estimated:
         names = ", ".join(repr(one.concept.name) for one in estimated)
         notes.append(f"No column says which examples show {names}, so how much they show was estimated at each layer.")
@@ -86,8 +101,21 @@ def adjusted(comparison: Comparison, adjusters: Sequence[Adjuster], notes: list[
         notes.append(f"Examples left out of {concept.name!r}, as what it is adjusted for is not known: {blank}.")
     kept, rows = comparison.kept & theirs, np.r_[ours, np.ones(len(theirs), bool)]
     check_size(min(ours.sum(), kept.sum()), f"one side of {concept.name!r}, where {', '.join(columns)} is known")
-    terms(covariates[np.r_[ours, kept]], 1)  # refuses too many categories before the network runs
+    used, groups = (
+        covariates[np.r_[ours, kept]],
+        np.r_[comparison.examples.groups[ours], comparison.others.groups[kept]],
+    )
+    terms(used, groups)  # refuses too many categories before the network runs
+    notes += [
+        f"{name!r} is held equal along a smooth curve. If its numbers are only codes, write them as text, like s7."
+        for name, column in used.items()
+        if is_curved(column, groups) and not (column % 1).any()
+    ]
     values = None if comparison.values is None else comparison.values[rows]
     return replace(
         comparison, examples=comparison.examples[ours], kept=kept, values=values, covariates=covariates[rows]
     )
+
+
+def _contents(examples: ExampleSet) -> list[str]:
+    return [examples.source.digests[row] for row in examples.rows]

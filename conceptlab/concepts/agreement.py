@@ -122,7 +122,7 @@ class ComparisonResult:
 
         apart: list[tuple[str, str]] = []
         for (name, row), (other, other_row) in permutations(found.items(), 2):
-            if row.verdict in ("raises", "lowers") and (other, name) not in apart:
+            if row.verdict in ("raises", "lowers") and not other_row.doubted and (other, name) not in apart:
                 # In units of each model's own band, as each model's logits have their own scale.
                 units = [math.copysign(one.band or 1, row.effect) for one in (row, other_row)]
                 strong, weak = row.effect / units[0], other_row.effect / units[1]

@@ -51,29 +51,33 @@ class ConceptCallback(keras.callbacks.Callback):
         self._question = Question(inputs, target=target, concepts=concepts, background=background, **options)
         self._layers, self._probe, self._every, self._verbose = layers, probe, every, verbose
         self._sitting: Sitting | None = None
+        self._epoch, self._pending = 0, False  # the last that ended, and whether it is yet to be asked about
         self._flagged: dict[str, str] = {}
         self.results: dict[int, TCAVResult] = {}  # by epoch, counted from 1 as `fit` prints them
 
     def on_train_begin(self, logs: Any = None) -> None:
         if self._probe and self._probe.model is not self.model:
             raise ConceptLabError("The callback's probe is of another model than the one being trained.")
-        self.results, self._flagged = (
-            self.results if self._sitting and self._sitting.probe.model is self.model else {},
-            {},
-        )
-        self._sitting = None
+        if not (self._sitting and self._sitting.probe.model is self.model):
+            self.results, self._flagged, self._epoch = {}, {}, 0
+        self._sitting, self._pending = None, False
         if self.model.built:  # a mistake should stop the run now, not after the first epoch
             self._begin()
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        sitting, number, last = self._sitting or self._begin(), epoch + 1, self.params["epochs"]
+        # A second fit counts on from the first, though Keras starts again.
+        self._epoch, self._pending = max(epoch, self._epoch) + 1, True
         # Loggers take their columns from the first epoch, so each is there in every one.
         labels = map(targets.label, self._question.targets)
         effects = {self._name(label, concept): math.nan for label in labels for concept in self._question.names}
-        if number % self._every == 0 or number == last:
-            effects |= self._ask(sitting, number, looks=math.ceil(last / self._every))
+        if (epoch + 1) % self._every == 0 or epoch + 1 == self.params["epochs"] or self.model.stop_training:
+            effects |= self._ask()
         if logs is not None:
             logs.update({f"concept/{name}": effect for name, effect in effects.items()})
+
+    def on_train_end(self, logs: Any = None) -> None:
+        if self._pending:  # a callback listed after this one stopped the training
+            self._ask()
 
     def to_frame(self, *, details: bool = False) -> pd.DataFrame:
         """A concept test's rows for each epoch."""
@@ -88,15 +92,22 @@ class ConceptCallback(keras.callbacks.Callback):
         rows = rows.assign(name=list(map(self._name, rows["target"], rows["concept"])))
         return plots.over_epochs(rows, next(iter(self.results.values())).axis_title(), ax)
 
+    @property
+    def _looks(self) -> int:
+        return math.ceil(self.params["epochs"] / self._every)
+
     def _begin(self) -> Sitting:
         self._sitting = self._question.read(self._probe or Probe(self.model), self._layers)
-        self._question.check(self._sitting)
+        self._question.check(self._sitting, self._looks)
         return self._sitting
 
-    def _ask(self, sitting: Sitting, epoch: int, looks: int) -> dict[str, float]:
+    def _ask(
+        self,
+    ) -> dict[str, float]:
+        sitting, epoch, self._pending = self._sitting or self._begin(), self._epoch, False
         self.model  # noqa: B018 (under JAX, this puts the newest weights back into the model)
         try:
-            result = self._question.answer(sitting, looks=looks, illustrated=False)
+            result = self._question.answer(sitting, looks=self._looks, illustrated=False)
         except ConceptLabError as error:
             # The question was checked at the start, so the weights are at fault. That must not end the training.
             warnings.warn(f"No concept test after epoch {epoch}: {error}", stacklevel=2)

@@ -71,7 +71,8 @@ def of_values(concept: Concept, examples: ExampleSet, notes: list[str]) -> Compa
     low = known & ~high
     sides = ("its higher values", "its lower values") if measured else ("yes", "no")
     for side, name in zip((high, low), sides, strict=True):
-        check_size(side.sum(), f"the concept {concept.name!r} with {name}")
+        blanks = "" if known.all() else f" ({(~known).sum()} blanks count as unknown: fill them in if they mean no)"
+        check_size(side.sum(), f"the concept {concept.name!r} with {name}{blanks}")
     amounts = np.r_[values[high], values[low]] if measured else None
     return Comparison(concept, examples[high], examples[low], np.ones(low.sum(), bool), amounts)
 

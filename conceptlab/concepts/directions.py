@@ -4,56 +4,20 @@ from functools import cached_property
 from itertools import compress
 
 import numpy as np
-import pandas as pd
 from scipy import sparse
 
 from conceptlab.concepts.classifiers import Classifier, embed, in_coordinates
-from conceptlab.concepts.comparisons import Comparison
 from conceptlab.concepts.evidence import Gradients, Observed
 from conceptlab.concepts.samples import SAMPLE, weighted_sums
+from conceptlab.concepts.sides import Sides
 from conceptlab.stats import groups as grouping
-from conceptlab.stats.contrasts import Contrast, Difference, Slope
-from conceptlab.stats.covariates import terms
+from conceptlab.stats.contrasts import Slope
 from conceptlab.stats.draws import generator, subsets
-from conceptlab.stats.effects import Estimate, centre_rows, directional_effect
+from conceptlab.stats.effects import centre_rows
 from conceptlab.stats.presence import Presence, presence
 
 TELLS_APART = 0.65  # the accuracy below which a direction says little about any one example
 _MOST_SCORED = 4000  # examples of each side that the runs draw from; more would change only the memory
-
-
-class Sides:
-    """A concept's examples and the others, side by side. `theirs` may be only the first of the others."""
-
-    def __init__(self, ours: Observed, theirs: Observed, comparison: Comparison) -> None:
-        self.ours, self.theirs, self.comparison = ours, theirs, comparison
-        self.kept = comparison.kept[: len(theirs.examples)]
-        count = len(ours.examples)
-        self.positions = np.r_[:count, count + np.flatnonzero(self.kept)]  # among all the examples and others
-        self.groups = np.concatenate([ours.examples.groups, theirs.examples.groups[self.kept]])
-        self.in_concept = self.positions < count
-
-    def derivatives(self, target: int, layer: str, rows: slice, most: int | None = None) -> np.ndarray:
-        """Those rows of gradients, by the first `most` examples of each side."""
-        ours, theirs = (side.derivatives[target][layer][rows] for side in (self.ours, self.theirs))
-        return np.hstack([ours[:, :most], theirs[:, np.flatnonzero(self.kept)[:most]]])
-
-    @cached_property
-    def contrast(self) -> Contrast:
-        """With what is known held equal."""
-        known = self.comparison.covariates
-        if self.comparison.values is None and known is None:
-            return Difference(self.in_concept, self.groups)
-        known = pd.DataFrame(index=self.positions) if known is None else known.iloc[self.positions]
-        return Slope(self.comparison.amounts[self.positions], terms(known, len(np.unique(self.groups))), self.groups)
-
-    def effect(self, target: int, gradients: Gradients, layer: str) -> tuple[Estimate, np.ndarray]:
-        """The first-order effect, and each example's value along the mean gradient."""
-        derivatives, tied = (
-            self.derivatives(target, layer, gradients.units),
-            gradients.tied(self.groups, gradients.units),
-        )
-        return directional_effect(derivatives, tied, gradients.weights, self.contrast)
 
 
 class Direction:
@@ -70,7 +34,11 @@ class Direction:
         self._scored = np.r_[: self._scored_sizes[0], counts[0] + np.arange(self._scored_sizes[1])]
         self._embedded_features: dict[bool, np.ndarray] = {}
         self._cavs: np.ndarray | None = None
-        self.exists = bool(self._sizes[1] and self._contrast.weights.any())
+        self.weights = _balanced(self._contrast.weights[self._columns] * self._stands_for)  # on `rows`
+        if isinstance(self._contrast, Slope):  # the sample need not span the amounts as all the examples do
+            span = self.weights @ self._contrast.scaled[self._columns]
+            self.weights *= 1 / span if span > 0 else 0
+        self.exists = bool(self.weights.any())
 
     @cached_property
     def rows(self) -> list[np.ndarray]:
@@ -80,12 +48,6 @@ class Direction:
     @cached_property
     def ids(self) -> np.ndarray:
         return np.r_[self.sides.ours.examples.ids, self.sides.theirs.examples.ids[self.sides.kept]][self._columns]
-
-    @cached_property
-    def weights(self) -> np.ndarray:
-        """On `rows`."""
-        whole = self._contrast.weights
-        return _balanced(whole[self._columns] * self._stands_for) * np.abs(whole).sum() / 2
 
     @cached_property
     def vector(self) -> np.ndarray:
@@ -114,6 +76,8 @@ class Direction:
         counted = np.ones(len(groups), bool) if self._kind == "measured" else ~self.sides.in_concept[self._columns]
         origin = np.zeros(len(groups))
         origin[counted] = grouping.weights(groups[counted]) * self._stands_for[counted]
+        if isinstance(self._contrast, Slope) and self._kind == "measured":
+            origin -= (origin @ self._contrast.scaled[self._columns]) * self.weights
         return presence(gram, self.weights, origin, np.concatenate([groups, inputs.examples.groups[:count]]))
 
     def places(self, inputs: Observed) -> np.ndarray:

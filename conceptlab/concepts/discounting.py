@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 
 from conceptlab.concepts.comparisons import Comparison
-from conceptlab.concepts.directions import Direction, Sides
+from conceptlab.concepts.directions import Direction
 from conceptlab.concepts.evidence import Gradients
+from conceptlab.concepts.sides import Sides
 from conceptlab.data.example_set import ExampleSet
 from conceptlab.model.runner import Runner
 from conceptlab.stats.effects import Estimate, centre_rows, directional_effect
@@ -46,22 +47,19 @@ class Discounter:
         scale = np.outer(*[np.where(lengths > 0, np.abs(lengths), np.inf) ** -0.5] * 2)  # 0 for no direction at all
         inverse = scale * np.linalg.pinv(scale * products[1:], _SAME_DIRECTION)
         shares = products[0] @ inverse
-        # No set is taken to hold more of a concept than that concept's own examples do.
-        restraint = max(1, np.abs(shares).max())
         slopes = inverse @ effects[1:]
 
-        def left(index: int, slopes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-            centred = places[index] - places[index].mean(axis=1, keepdims=True)
-            return tables[index] - slopes.T @ centred, ties[index], gradients.weights
+        def left(index: int, further_variance: float = 0) -> tuple[Estimate, np.ndarray]:
+            table = tables[index] - slopes.T @ (places[index] - places[index].mean(axis=1, keepdims=True))
+            return directional_effect(table, ties[index], gradients.weights, every[index].contrast, further_variance)
 
         doubt = 0.0
-        for index, share in enumerate(shares / restraint, 1):
-            values = directional_effect(*left(index, slopes if restraint == 1 else 0 * slopes), every[index].contrast)[
-                1
-            ]
+        for index, share in enumerate(shares, 1):
             contrast = every[index].contrast
-            doubt += share**2 * contrast.variance(contrast.pulls(values[None])) if contrast.has_spread else np.nan
-        return directional_effect(*left(0, slopes / restraint), sides.contrast, further_variance=doubt)
+            doubt += (
+                share**2 * contrast.variance(contrast.pulls(left(index)[1][None])) if contrast.has_spread else np.nan
+            )
+        return left(0, doubt)
 
     def _along(self, other: Comparison, sides: Sides, layer: str) -> np.ndarray:
         """How far each example of both sides lies along the other concept's direction."""

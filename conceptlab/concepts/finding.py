@@ -34,6 +34,9 @@ class Finding:
     probability_change: float = math.nan  # measured, so only for edits
     chance_low: float = math.nan  # 95% of random sets in the concept's place have an effect between these
     chance_high: float = math.nan
+    output_change: float = math.nan  # for a column: what the outputs themselves show, with no first-order estimate
+    units: int = 0  # independent groups among all the examples compared
+    doubted: bool = False  # a second look contradicts the effect, so more examples would not settle it
     adjusted_for: str = ""
     unit: float = math.nan  # a measured concept's standard deviation, which its effect is for
 
@@ -47,6 +50,7 @@ class TargetSummary:
     predicted: float  # the share of the inputs that the model gives the target; NaN if it has no classes
     band: float
     lead: float  # the inputs' mean measure, less the background's
+    background_predicted: float = math.nan
 
 
 @dataclass(frozen=True)

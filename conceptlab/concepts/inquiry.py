@@ -7,11 +7,12 @@ import numpy as np
 
 from conceptlab.concepts.classifiers import Classifier
 from conceptlab.concepts.comparisons import Comparison
-from conceptlab.concepts.directions import Direction, Sides
+from conceptlab.concepts.directions import Direction
 from conceptlab.concepts.discounting import Discounter
 from conceptlab.concepts.edits import Pairs
 from conceptlab.concepts.evidence import Gradients, Observed, local_gradients, observe, part_of, path_gradients
 from conceptlab.concepts.finding import Finding, TargetSummary
+from conceptlab.concepts.sides import Sides
 from conceptlab.concepts.study import Study
 from conceptlab.concepts.verdicts import Effect, Measured
 from conceptlab.data.example_set import ExampleSet
@@ -74,11 +75,10 @@ class Inquiry:
                 inputs=len(inputs.examples),
                 predicted=float(inputs.predicted[0].mean()),
                 band=band,
-                lead=float(inputs.values[0].mean() - ordinary.mean()),
+                lead=float(inputs.values[0].mean() - self._background.values[target].mean()),
+                background_predicted=float(self._background.predicted[target].mean()),
             )
-            for measure, inputs, band, ordinary in zip(
-                self._measures, self.inputs, self._bands, self._background.values, strict=True
-            )
+            for target, (measure, inputs, band) in enumerate(zip(self._measures, self.inputs, self._bands, strict=True))
         ]
 
     def test(self, comparison: Comparison) -> tuple[dict[tuple[int, str, str], Measured], dict[Direction, float]]:
@@ -111,6 +111,9 @@ class Inquiry:
                     kind=concept.kind,
                     chance_low=float(effect.chance[0]),
                     chance_high=float(effect.chance[1]),
+                    output_change=sides.in_outputs(target).value
+                    if concept.values is not None and sides.contrast.weights.any()
+                    else math.nan,
                     adjusted_for=", ".join(comparison.adjusted_for),
                     **effect.details,
                 )
@@ -146,7 +149,13 @@ class Inquiry:
         if comparison.values is not None:
             values, shares = comparison.values[sides.positions], grouping.weights(sides.groups)
             counts, unit = (len(values), len(values)), math.sqrt(shares @ (values - shares @ values) ** 2)
-        details = {"examples": counts[0], "others": counts[1], "left_out": int((~comparison.kept).sum()), "unit": unit}
+        details = {
+            "examples": counts[0],
+            "others": counts[1],
+            "left_out": int((~comparison.kept).sum()),
+            "unit": unit,
+            "units": len(np.unique(sides.groups)),
+        }
         rows = [(target, layer) for target in range(len(self._measures)) for layer in self._runner.sites]
         if not sides.contrast.weights.any():
             objection = "it cannot be told apart from what it is adjusted for; add examples where the two differ"
@@ -160,11 +169,11 @@ class Inquiry:
         rng = generator(self._options.seed, "test")
         test = permutation.shuffled(np.transpose(along), sides.contrast, self._options.draws, rng)
         return {
-            row: self._checked(Effect.of(estimate, test, index, details), sides, *row)
+            row: self._checked(Effect.of(estimate, test, index, details), along[index], sides, *row)
             for index, (row, estimate) in enumerate(zip(rows, estimates, strict=True))
         }
 
-    def _checked(self, effect: Effect, sides: Sides, target: int, layer: str) -> Effect:
+    def _checked(self, effect: Effect, along: np.ndarray, sides: Sides, target: int, layer: str) -> Effect:
         estimate, band = effect.estimate, self._bands[target]
         if sides.comparison.estimated:
             # The other concept's examples may hold some of this one, and then too much was taken off.
@@ -176,7 +185,15 @@ class Inquiry:
                     f"unadjusted it is {plain.value:+.3g}, which may be due to {names}; a column of labels would tell"
                 )
                 return replace(effect, objection=objection)
-        return replace(effect, elsewhere=self._doubt(sides, target, layer)) if estimate.within(band) else effect
+        if not estimate.within(band):
+            return effect
+        if sides.lost_on_the_model():
+            return replace(effect, objection="the model cannot tell many of its examples apart, as with unknown words")
+        for reason, contrast in sides.other_shapes.items():
+            other = effect_on(along, contrast)
+            if abs(other.value) > band and other.beyond(0):
+                return replace(effect, objection=reason.format(f"{other.value:+.3g}"))
+        return replace(effect, elsewhere=self._doubt(sides, target, layer))
 
     def _edit_effects(self, comparison: Comparison) -> Effects:
         """Changes that forward passes measured, and so the same at every layer."""
@@ -192,6 +209,7 @@ class Inquiry:
                 "examples": count,
                 "others": count,
                 "left_out": pairs.unchanged,
+                "units": len(changes),
                 "probability_change": probability_change,
             }
             effect = Effect.of(mean_change(changes), test, 0, details)
@@ -211,8 +229,7 @@ class Inquiry:
     def _doubt(self, sides: Sides, target: int, layer: str) -> tuple[str, Estimate] | None:
         """A second look, before a small effect clears a concept."""
         comparison = sides.comparison
-        values = np.concatenate([sides.ours.values[target], sides.theirs.values[target][sides.kept]])
-        if (outputs := effect_on(values, sides.contrast)).beyond(self._bands[target]):
+        if (outputs := sides.in_outputs(target)).beyond(self._bands[target]):
             return "in the outputs for the concept's own examples", outputs
         if self._options.gradient == "path":
             return None

@@ -18,7 +18,9 @@ from conceptlab.concepts.verdicts import Measured, decide
 from conceptlab.data.concept import as_concepts
 from conceptlab.errors import ConceptLabError, check_choice, check_whole_number
 from conceptlab.model.feed import Feed
+from conceptlab.model.measure import Measure
 from conceptlab.model.probe import Probe
+from conceptlab.model.runner import Runner
 from conceptlab.stats import permutation
 from conceptlab.stats.draws import as_seed
 from conceptlab.version import VERSION
@@ -71,22 +73,20 @@ class Question:
         feed = probe.feed(layers)
         return Sitting(probe, layers, feed, self._materials.read(feed))
 
-    def check(self, sitting: Sitting) -> None:
-        """Raises what `answer` would before its long work."""
+    def check(self, sitting: Sitting, looks: int = 1) -> tuple[Runner, list[Measure], int]:
+        """All that comes before the long work: the runner, each target's measure, and the number of tests."""
         runner = sitting.probe.runner(sitting.feed, sitting.study.sets, sitting.layers)
-        for target in self.targets:
-            sitting.probe.measure(runner, target)
+        measures = [sitting.probe.measure(runner, one) for one in self.targets]
+        tests = len(measures) * len(self.names) * len(runner.sites) * looks
+        if permutation.draws_needed(tests, self.alpha) > MOST_DRAWS:
+            raise ConceptLabError(f"alpha={self.alpha} over {tests} rows needs over {MOST_DRAWS:,} draws. Raise alpha.")
+        return runner, measures, tests
 
     def answer(self, sitting: Sitting, *, looks: int = 1, illustrated: bool = True) -> TCAVResult:
         """`alpha` is shared out between `looks` answers, such as one per epoch."""
         probe, study, alpha = sitting.probe, sitting.study, self.alpha
-        runner = probe.runner(sitting.feed, study.sets, sitting.layers)
-        measures = [probe.measure(runner, one) for one in self.targets]
-        tests = len(measures) * len(self.names) * len(runner.sites) * looks
+        runner, measures, tests = self.check(sitting, looks)
         draws = permutation.draws_needed(tests, alpha)
-        if draws > MOST_DRAWS:
-            raise ConceptLabError(f"alpha={alpha} over {tests} rows needs more than {MOST_DRAWS:,} draws. Raise alpha.")
-
         by_row: dict[tuple[int, str, str], Measured] = {}
         likeness = Likeness()
         with own_threads_only():

@@ -33,9 +33,14 @@ def report(result: "TCAVResult", title: str | None, expected: Mapping[Any, str],
 
     def card(one: wording.Statement) -> Card:
         key = one.lead.target, one.lead.concept
-        met = all(row.verdict == wanted.get(key) for row in result.findings if (row.target, row.concept) == key)
+        rows = [row for row in result.findings if (row.target, row.concept) == key]
+        unmet = ", ".join(
+            f"{row.verdict} at {row.layer}" for row in rows if key in wanted and row.verdict != wanted[key]
+        )
         detail = f"{one.detail[0].upper()}{one.detail[1:]}."
-        return Card(one.lead.concept, one.tone, f"{one.headline}.", detail, wanted.get(key, ""), met)
+        return Card(
+            one.lead.concept, one.tone, f"{one.headline}.", detail, _basis(one.lead), wanted.get(key, ""), unmet
+        )
 
     ranked = sorted(statements, key=lambda one: (_TONES.index(one.tone), -_size(one.lead)))
     names = [target.name for target in result.targets]
@@ -64,6 +69,19 @@ def report(result: "TCAVResult", title: str | None, expected: Mapping[Any, str],
         settings=result.settings,
         study=study,
     )
+
+
+def _basis(row: Finding) -> str:
+    """How the concept was read, so that a misread column shows."""
+    counts = {
+        "plain": f"{row.examples:,} examples against {row.others:,} of the background",
+        "relative": f"{row.examples:,} examples against {row.others:,} others",
+        "yes/no": f"{row.examples:,} examples with it against {row.others:,} without",
+        "measured": f"{row.examples:,} measurements",
+        "edit": f"{row.examples:,} examples before and after the edit",
+    }[row.kind]
+    total = row.examples if row.kind in ("measured", "edit") else row.examples + row.others
+    return f"From {counts}{f', in {row.units:,} groups' if 0 < row.units < total else ''}."
 
 
 def _size(row: Finding) -> float:

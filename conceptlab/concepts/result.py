@@ -36,7 +36,7 @@ class TCAVResult:
 
     @property
     def warnings(self) -> list[str]:
-        return list(filter(None, map(wording.warning, self.targets)))
+        return [warning for target in self.targets for warning in wording.warnings(target)]
 
     @property
     def sentences(self) -> list[str]:

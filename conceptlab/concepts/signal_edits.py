@@ -9,7 +9,7 @@ from conceptlab.data.sources import LONGEST_ROW
 from conceptlab.errors import ConceptLabError
 
 Change = Callable[[np.ndarray], np.ndarray]
-Wave = Callable[[int, np.random.Generator], np.ndarray]  # so many samples, in typical standard deviations
+Wave = Callable[[np.ndarray, np.random.Generator], np.ndarray]  # time first, in typical standard deviations
 
 _FEWEST_SAMPLES = 16
 _USUAL_COLUMNS = 64  # in a table this narrow, neighbouring columns often go together too
@@ -27,15 +27,18 @@ def hum(batch: np.ndarray, *, rate: float, frequency: float, strength: float, ti
     if (samples := batch.shape[axis + 1]) * frequency < rate:
         raise ConceptLabError(f"At rate={rate:g}, their {samples} samples are less than one cycle of {frequency:g} Hz.")
 
-    def wave(samples: int, rng: np.random.Generator) -> np.ndarray:
-        return strength * np.sin(2 * np.pi * (frequency * np.arange(samples) / rate + rng.random()))
+    def wave(signal: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        # In step with any hum that is there already, which it would otherwise cancel as often as not.
+        turns = np.exp(2j * np.pi * frequency * np.arange(len(signal)) / rate)
+        present = turns.conj() @ (signal - signal.mean(axis=0))
+        return strength * np.multiply.outer(turns, np.exp(1j * np.angle(present))).real
 
     return _adding(wave, batch, axis)
 
 
 def drift(batch: np.ndarray, *, strength: float, time_axis: int | None) -> Change:
-    def wave(samples: int, rng: np.random.Generator) -> np.ndarray:
-        slow = np.sin(2 * np.pi * (np.linspace(0, rng.uniform(0.5, 1.5), samples) + rng.random()))
+    def wave(signal: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        slow = np.sin(2 * np.pi * (np.linspace(0, rng.uniform(0.5, 1.5), len(signal)) + rng.random()))
         slow -= slow.mean()  # a shifted mean would be another concept
         return strength * slow / np.abs(slow).max()
 
@@ -47,23 +50,24 @@ def spikes(batch: np.ndarray, *, strength: float, count: int, time_axis: int | N
     if count > (samples := batch.shape[axis + 1]) // 4:
         raise ConceptLabError(f"count={count} in {samples} samples is noise, not spikes. Use at most {samples // 4}.")
 
-    def wave(samples: int, rng: np.random.Generator) -> np.ndarray:
-        jumps = np.zeros(samples)
-        jumps[rng.choice(samples, count, replace=False)] = rng.choice([-strength, strength], count)
+    def wave(signal: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        jumps = np.zeros(len(signal))
+        jumps[rng.choice(len(signal), count, replace=False)] = rng.choice([-strength, strength], count)
         return jumps
 
     return _adding(wave, batch, axis)
 
 
 def _adding(wave: Wave, batch: np.ndarray, axis: int) -> Change:
-    """Every channel gets the same wave at its own scale, which is the same for loud examples and quiet ones."""
+    """Every channel gets the wave at its own scale, which is the same for loud examples and quiet ones."""
     spread = np.median(batch.std(axis + 1, dtype=float), axis=0)
     if not spread.any():
         raise ConceptLabError("Most of them are constant, so they give it no scale.")
 
     def edit(example: np.ndarray) -> np.ndarray:
         rng = np.random.default_rng(int(batches.digest(example), 16))
-        return example + np.moveaxis(np.multiply.outer(wave(example.shape[axis], rng), spread), 0, axis)
+        added = wave(np.moveaxis(example, axis, 0), rng)
+        return example + np.moveaxis(np.multiply.outer(added, spread) if added.ndim == 1 else added * spread, 0, axis)
 
     return edit
 

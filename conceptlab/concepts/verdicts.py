@@ -49,7 +49,7 @@ def decide(measured: Measured, p_adjusted: float, tests: int, alpha: float) -> F
     estimate = effect.estimate
     band, size = finding.band, abs(estimate.value)
     if effect.objection:
-        return replace(finding, reason=effect.objection)
+        return replace(finding, reason=effect.objection, doubted=True)
     if math.isnan(estimate.low):
         few = (
             "too few examples are alike in what it is adjusted for"
@@ -63,19 +63,23 @@ def decide(measured: Measured, p_adjusted: float, tests: int, alpha: float) -> F
         return replace(finding, reason=reason)
     if p_adjusted <= alpha and (estimate.low > 0 or estimate.high < 0) and size >= band:
         if effect.above_chance != (estimate.value > 0):
-            return replace(finding, reason="within groups it goes the other way; compare examples of the same groups")
+            return replace(
+                finding, reason="within groups it goes the other way; compare examples of the same groups", doubted=True
+            )
         relied_on = measured.shown and abs(finding.reliance) >= band
         return replace(finding, verdict="raises" if estimate.value > 0 else "lowers", relied_on=relied_on)
     if size <= band < effect.typical_change:
         reason = f"it moves single examples by about {effect.typical_change:.2g} in both directions, which cancel"
-        return replace(finding, reason=f"{reason}; if it is a swap, make it go one way")
+        return replace(finding, reason=f"{reason}; if it is a swap, make it go one way", doubted=True)
     if estimate.within(band):
         if effect.elsewhere is None or effect.elsewhere[1].within(band):
             return replace(finding, verdict="negligible")
         where, other = effect.elsewhere
         found = f"{where} the effect is {other.value:+.3g} ({other.low:+.3g} to {other.high:+.3g})"
         if abs(other.value) > band:
-            return replace(finding, reason=f"{found}, so the model may be saturated, or use it by another way")
+            return replace(
+                finding, reason=f"{found}, so the model may be saturated, or use it by another way", doubted=True
+            )
         return replace(finding, reason=f"{found}; {_what_would_settle(finding, other, band - abs(other.value))}")
     if size < band:
         problem, margin = "the interval reaches past the band of negligible effects", band - size

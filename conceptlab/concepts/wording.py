@@ -1,13 +1,14 @@
 """A concept test in plain sentences."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import pandas as pd
 
 from conceptlab.concepts.finding import Alike, Finding, TargetSummary
 
+_ONE_SIDED = 0.95
 _MEASURES = {"margin": "margin", "logit": "logit", "contrast": "log-odds", "output": "output", "function": "value"}
 
 
@@ -38,13 +39,17 @@ def interval(row: Finding) -> str:
     return " to ".join(number(end, row.band) for end in (row.effect_low, row.effect_high))
 
 
-def warning(target: TargetSummary) -> str | None:
-    if not target.predicted <= 0.5:
-        return None
-    return (
-        f"Warning: the model predicts {target.name} for only {round(target.predicted * target.inputs)} of the "
-        f"{target.inputs} inputs. Check the target, the inputs and the pixel scaling before trusting what follows."
-    )
+def warnings(target: TargetSummary) -> Iterator[str]:
+    if target.predicted <= 0.5:
+        yield (
+            f"Warning: the model predicts {target.name} for only {round(target.predicted * target.inputs)} of the "
+            f"{target.inputs} inputs. Check the target, the inputs and their scaling before trusting what follows."
+        )
+    if target.background_predicted >= _ONE_SIDED:
+        yield (
+            f"Warning: the model predicts {target.name} for {target.background_predicted:.0%} of the background. It "
+            "should be ordinary data of all classes; against the target alone, a concept can seem to go the wrong way."
+        )
 
 
 def alike(pair: Alike) -> str:
@@ -112,12 +117,17 @@ def _moves(row: Finding, measure: str) -> str:
     text += "" if row.kind == "edit" else f" at {row.layer}"
     if not math.isnan(row.probability_change):
         text += f", and the probability by {100 * row.probability_change:+z.1f} percentage points"
+    if abs(row.output_change - row.effect) > max(row.band, abs(row.output_change) / 2) and not row.doubted:
+        text += f" (a rough estimate: the outputs themselves show {number(row.output_change, row.band)})"
     return f"with {row.adjusted_for} held equal, {text}" if row.adjusted_for else text
 
 
 def _why_not_relied_on(row: Finding) -> str:
     if abs(row.reliance) < row.band:
-        return "these inputs hardly show it" if row.presence < 0.5 else "it gives these inputs little evidence"
+        if row.presence >= 0.5:
+            return "it gives these inputs little evidence"
+        # An edit is compared with the background as it is, which may well have the cast too.
+        return "these inputs hardly show it" + (" more than the background does" if row.kind == "edit" else "")
     if row.presence < 0:
         return "these inputs show even less of it than what it was compared with"
     return "the layer cannot say how far these inputs show it"

@@ -28,7 +28,7 @@ class Concept:
 
     Args:
         versus: Other examples, to take the background's place.
-        values: A number per example, for a measured concept such as age; or True and False. A blank is unknown.
+        values: A number per example, such as an age; or True and False, or 1 and 0. A blank is unknown.
         adjust: False exempts it from the question's `adjust_for`.
     """
 
@@ -88,7 +88,7 @@ class Concept:
 
 
 def _checked_values(name: str, values: Any) -> pd.Series:
-    """Dtype "boolean" or float64. Numbers stay numbers here, even if they are all 0 or 1."""
+    """Dtype "boolean" or float64. 0 and 1 are no and yes: per standard deviation, a rare finding looks small."""
     if isinstance(values, Mapping) or not np.ndim(values) or np.size(values) != len(values):
         raise ConceptLabError(f"The values of {name!r} must be a list with one number per example.")
     given = (values if isinstance(values, pd.Series) else pd.Series(np.ravel(values))).infer_objects()
@@ -97,7 +97,7 @@ def _checked_values(name: str, values: Any) -> pd.Series:
         raise ConceptLabError(
             f"The values of {name!r} must be numbers or True and False, not {found.dropna().iloc[0]!r}."
         )
-    return found.astype("Float64").astype(float) if given.dtype.kind in "iuf" else found
+    return found
 
 
 def _is_word_swap(edit: Any) -> bool:

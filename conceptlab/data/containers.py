@@ -1,6 +1,7 @@
 """Opens whatever holds examples, as far as that can be done without knowing the model."""
 
 import os
+import re
 import zipfile
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -69,7 +70,8 @@ def _open_path(path: Path, groups: str | None) -> Opened:
     return pictures([path])
 
 
-def pictures(places: Iterable[Any]) -> Opened:
+def pictures(places: Iterable[Any], *, texts: bool = False) -> Opened:
+    """`texts` says that the places were given as strings, which may not have been meant as paths."""
     found = Opened([])
     for place in places:
         path = Path(place).expanduser()
@@ -80,7 +82,10 @@ def pictures(places: Iterable[Any]) -> Opened:
         elif os.path.isfile(path):  # noqa: PTH113
             found.contents.append(path)
         else:
-            raise ConceptLabError(f"{str(place)[:200]!r} is not a file or folder. Examples are {_ACCEPTED}.")
+            hint = "" if re.search(r"[/\\.]", str(place)) else " If it is a text, the model takes pictures."
+            raise ConceptLabError(
+                f"{str(place)[:200]!r} is not a file or folder. Check the path.{hint if texts else ''}"
+            )
     return found
 
 

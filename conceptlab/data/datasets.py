@@ -60,11 +60,10 @@ def read(dataset: Any, limit: int | None, most: int) -> tuple[batches.Batch, pd.
     return first, _label_column(labels)
 
 
-def starts_with(dataset: Any, examples: batches.Batch) -> bool:
-    """Does a second reading begin as the first did? If not, labels kept beside the dataset are out of step."""
-    again = next(_batches(dataset))[0]
-    rows = slice(min(batches.length(again), batches.length(examples)))
-    return batches.digests(batches.take(again, rows)) == batches.digests(batches.take(examples, rows))
+def repeats(dataset: Any, examples: batches.Batch) -> bool:
+    """Does a second reading give what the first did? If not, labels kept beside the dataset are out of step."""
+    again = (digest for inputs, _ in _batches(dataset) for digest in batches.digests(inputs))
+    return all(digest == next(again, None) for digest in batches.digests(examples))
 
 
 def _add(store: Any, part: np.ndarray) -> None:

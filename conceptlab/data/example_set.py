@@ -25,6 +25,8 @@ class ExampleSet:
     bare_ids: np.ndarray  # what `ids` would be with no group labels
     groups: np.ndarray  # labels, None for an example on its own; integer codes after `prepare`
     notes: tuple[str, ...] = ()
+    table: Any = None  # the columns that describe the examples, if any; subsets of one table share it
+    table_rows: np.ndarray | None = None  # for each row of `source`
 
     @classmethod
     def of(cls, role: str, source: Source, groups: Sequence[Any] | None = None) -> "ExampleSet":
@@ -68,6 +70,16 @@ class ExampleSet:
             )
         return values.iloc[self.rows].reset_index(drop=True)
 
+    def places_in(self, other: "ExampleSet") -> np.ndarray | None:
+        """Where each example is in another part of the same table or list, or -1. None for an unrelated set."""
+        if self.table is not None and self.table is other.table:
+            ours, theirs = (np.asarray(one.table_rows)[one.rows] for one in (self, other))
+        elif self.source is other.source or self.source.digests == other.source.digests:
+            ours, theirs = self.rows, other.rows
+        else:
+            return None
+        return pd.Index(theirs).get_indexer(ours)
+
     def with_notes_as_warnings(self) -> "ExampleSet":
         """For calls that return bare arrays, which have no place for notes."""
         for note in self.notes:
@@ -89,10 +101,12 @@ def _numbered(keys: list[str]) -> list[str]:
 
 
 def _label(group: Any) -> str | None:
-    """Patient 7 is one patient whether a table gave 7, 7.0 or "7"."""
+    """A patient is the same whether given as 7, 7.0 or "7", or as P01 or p01."""
     if np.ndim(group) == 0 and (pd.isna(group) or group == ""):
         return None
-    return str(int(group) if isinstance(group, float | np.floating) and group.is_integer() else group)
+    return (
+        str(int(group) if isinstance(group, float | np.floating) and group.is_integer() else group).strip().casefold()
+    )
 
 
 def prepare(sets: Sequence[ExampleSet]) -> list[ExampleSet]:

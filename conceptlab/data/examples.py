@@ -15,7 +15,7 @@ from conceptlab.data import batches, containers, datasets, listed_files
 from conceptlab.data.concept import Concept
 from conceptlab.data.containers import MOST_EXAMPLES, Opened
 from conceptlab.data.fields import NamedArrays, Sheet, Wanted
-from conceptlab.data.sheets.columns import as_values, find_column, has_column, matching
+from conceptlab.data.sheets.columns import as_values, check_no_code_for_unknown, find_column, has_column, matching
 from conceptlab.data.sheets.tables import read_table
 from conceptlab.errors import ConceptLabError, check_whole_number
 
@@ -28,6 +28,8 @@ class Contents:
     groups: list[Any] | None
     notes: list[str]
     skipped: list[Path]  # files in a folder that are not pictures
+    table: pd.DataFrame | None  # the whole of it
+    rows: np.ndarray  # in `table`
 
 
 class Examples:
@@ -48,6 +50,7 @@ class Examples:
         if isinstance(groups, Mapping) or not (groups is None or callable(groups) or np.iterable(groups)):
             raise ConceptLabError(f"groups={groups!r} must be one label per example, a column, or a function.")
         self._groups: Any = None
+        self._group_column: Any = None
         self._rows: np.ndarray | None = None  # those that `where` has kept
         self._limit: int | None = None
         self._filter: Concept | None = None  # these rows against those that the last `where` left
@@ -137,12 +140,13 @@ class Examples:
         if not self.has(column):
             return self._filtered(column, name or column)
         values, label = self.values(column), find_column(self._frame(), column)
-        if values.dtype == "category":
-            levels = list(map(str, values.value_counts().index))
+        # Of two numbers such as 1 and 2, either may be the code for yes.
+        if values.dtype == "category" or (values.dtype.kind == "f" and values.nunique() == 2):
+            levels = [f"{one:g}" if isinstance(one, float) else repr(one) for one in values.value_counts().index]
             quoted = label if str(label).isidentifier() else f"`{label}`"
             raise ConceptLabError(
-                f"The column {column!r} holds categories ({', '.join(levels[:6])}), not yes and no or numbers. "
-                f'Ask about one of them, as in "{quoted} == {levels[0]!r}".'
+                f"The column {column!r} holds categories ({', '.join(levels[:6])}), not yes and no or a measurement. "
+                f'Ask about one of them with a filter, such as "{quoted} == {levels[0]}". Blanks count as unknown.'
             )
         return Concept(name or str(column), self, values=values, defined_by=(label,))
 
@@ -162,20 +166,27 @@ class Examples:
         """Read from the whole table, where the most rows can settle what a spelling means."""
         frame = self._frame()
         with _naming(self._opened):
-            return as_values(frame[find_column(frame, column)]).iloc[self._positions()]
+            given = frame[find_column(frame, column)]
+            values = as_values(given)
+            check_no_code_for_unknown(values.iloc[self._positions()])
+        declared = given.dtype == "category" and values.dtype.kind == "f"  # numbers that are only codes
+        return (values.astype("category") if declared else values).iloc[self._positions()]
 
     def against_the_rest(self) -> Concept | None:
         return self._filter
 
     def check_order(self) -> None:
         """Call before labels from elsewhere are matched to the examples by position."""
-        if self._opened.dataset is not None and not datasets.starts_with(self._opened.dataset, self._opened.contents):
+        opened = self._opened
+        if opened.dataset is not None and not datasets.repeats(opened.dataset, opened.contents):
             raise ConceptLabError(
                 "The dataset gives other examples each time, so groups, values or columns kept beside it would be "
                 "out of step. Turn off its shuffling and augmentation."
             )
+        opened.dataset = None  # checked for good
 
     def contents(self, wanted: Wanted) -> Contents:
+        self._check_grouped()
         kept = self._kept(wanted)
         examples = kept.examples
         if isinstance(examples, Sheet | NamedArrays):
@@ -193,7 +204,7 @@ class Examples:
             one_per_input = 1 < len(wanted.names) == len(source) and not isinstance(source[0], str | dict | tuple)
             source = containers.as_batch(tuple(source) if one_per_input else source)
         if wanted.one_picture and isinstance(source, np.ndarray) and batches.is_text(source):
-            found = containers.pictures(source.ravel())
+            found = containers.pictures(source.ravel(), texts=True)
             source, skipped = found.contents, found.skipped
         count = batches.length(source)
         for what, given in (("groups", self._groups), ("columns", self._opened.columns)):
@@ -207,7 +218,7 @@ class Examples:
         else:  # a slice copies nothing, and leaves a large file on disk
             source = batches.take(source, slice(self._limit) if self._rows is None else rows)
         groups = [self._groups[row] for row in rows] if isinstance(self._groups, list) else None
-        return Contents(source, groups, self._opened.notes, skipped)
+        return Contents(source, groups, self._opened.notes, skipped, self._opened.columns, rows)
 
     def _frame(self) -> pd.DataFrame:
         if self._opened.columns is None:
@@ -235,13 +246,23 @@ class Examples:
             )
         self._opened = replace(self._opened, columns=frame)
 
+    def _check_grouped(self) -> None:
+        """An ID written only on a patient's first row would make strangers of the rest."""
+        if self._group_column is not None:
+            labels = self._frame()[self._group_column].iloc[self._positions()]
+            if (blank := labels.isna() | (labels.astype(str).str.strip() == "")).any():
+                raise ConceptLabError(
+                    f"In {self._opened.name}, the column {self._group_column!r} of groups is blank in {blank.sum():,} "
+                    f"rows, such as row {blank.idxmax()}. Fill in every row, with a label of its own if it is alone."
+                )
+
     def _set_groups(self, groups: Any) -> None:
+        self._group_column = None
         if isinstance(groups, str):
             frame = self._frame()
             with _naming(self._opened):
                 label = find_column(frame, groups)
-            # P01 and p01 in a sheet are one patient.
-            self._groups = [one.strip().casefold() if isinstance(one, str) else one for one in frame[label]]
+            self._groups, self._group_column = list(frame[label]), label
             if isinstance(sheet := self._opened.contents, Sheet):
                 self._opened = replace(self._opened, contents=replace(sheet, set_aside=(*sheet.set_aside, label)))
         elif callable(groups):

@@ -51,6 +51,9 @@ def default_sites(
     # In a network with branches, a block ends where they join.
     joins = [end for before, end in pairwise([0, *ends]) if not narrows.issuperset(range(before, end))]
     candidates = [steps[index] for index in ([*joins, ends[-1]] if len(joins) >= len(_DEPTHS) else ends)]
+    # Before a maximum over positions, a mean of activations smears out a small thing that may lie anywhere.
+    maxima = [index for index in body if "GlobalMaxPool" in type(steps[index].layer).__name__ and index in narrows]
+    candidates += [steps[index] for index in maxima if ends and index > ends[-1] and steps[index].site in usable]
     candidates = candidates or [step for step in trace.steps[:-1] if step.site in usable][-1:]
     resolutions = {step.site: tuple(step.outputs[0].shape[1:-1]) for step in candidates}
     source = steps[body.start].site if after_arithmetic else None

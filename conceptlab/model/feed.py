@@ -48,7 +48,7 @@ class Feed:
         notes = list(contents.notes)
         if skipped := contents.skipped:
             notes.append(f"Files passed over in {role}, as not pictures: {len(skipped)}, such as {skipped[0].name}.")
-        return replace(found, notes=tuple(notes))
+        return replace(found, notes=tuple(notes), table=contents.table, table_rows=contents.rows)
 
     def check(self, examples: ExampleSet) -> ExampleSet:
         """Try the first example, and any with a NaN, before the long work."""

@@ -112,7 +112,10 @@ def _words(named: dict[Any, Any]) -> str:
 
 def _thumbnail(values: np.ndarray, heat: np.ndarray | None) -> Image.Image:
     if values.ndim > 2 and values.shape[-1] > 4:
-        values = np.moveaxis(values, 0, -1) if values.shape[0] <= 4 else values[..., None]
+        channels_first, many_channels = values.shape[0] <= 4, values.ndim == 4
+        values = (
+            np.moveaxis(values, 0, -1) if channels_first else values[..., :1] if many_channels else values[..., None]
+        )
     if values.ndim == 4:  # a volume or a clip: the middle of its slices or frames
         sides = values.shape[:3]
         axis = 2 if sides[0] == sides[1] != sides[2] else 0

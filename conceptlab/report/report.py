@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from datetime import date
 from typing import Any
 
 import pandas as pd
@@ -18,8 +19,9 @@ class Card:
     tone: str  # "relied", "responds", "negligible" or "inconclusive"
     headline: str
     detail: str
+    basis: str
     expected: str = ""  # the verdict that the user expected
-    as_expected: bool = True
+    unmet: str = ""  # the verdicts that were found in its place
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,7 @@ class Report:
 
     def html(self) -> str:
         concepts = list(dict.fromkeys(card.concept for card in self.cards))
-        return render("report.html", report=self, concepts=concepts)
+        return render("report.html", report=self, concepts=concepts, today=date.today())
 
     def strips_of(self, section: str, subject: str = "") -> list[Strip]:
         return [strip for strip in self.strips if (strip.section, strip.subject) == (section, subject)]

@@ -7,6 +7,9 @@ from scipy import linalg
 
 from conceptlab.stats import groups as grouping
 
+# With less of its variance left than this, a slope would be fitted to the errors of the adjustment itself.
+_LEAST_OF_ITS_OWN = 0.02
+
 
 class Contrast:
     """Each group is one unit. `sides` names the sets whose sampling is reported apart."""
@@ -72,7 +75,7 @@ class Slope(Contrast):
         self.scaled = centred if yes_or_no else centred / (math.sqrt(self.shares @ centred**2) or 1)
         self.own = self.residuals(self.scaled)  # the part of the amounts that the covariates do not explain
         spread = self.shares @ self.own**2
-        self.separable = bool(spread > 1e-9 * (self.shares @ self.scaled**2))
+        self.separable = bool(spread > _LEAST_OF_ITS_OWN * (self.shares @ self.scaled**2))
         self.weights = self.shares * self.own / spread if self.separable else np.zeros(len(groups))
         self.has_spread = False
         if not self.separable:

@@ -9,6 +9,8 @@ from conceptlab.data.sheets.spellings import plain
 from conceptlab.data.sheets.values import interpret
 from conceptlab.errors import ConceptLabError, nearest
 
+_CODES_FOR_UNKNOWN = [sign * (10**digits - less) for sign in (1, -1) for digits in range(1, 7) for less in (1, 2)]
+
 
 def has_column(frame: pd.DataFrame, name: str) -> bool:
     return any(plain(label) == plain(name) for label in frame.columns)
@@ -28,6 +30,20 @@ def find_column(frame: pd.DataFrame, name: str) -> Hashable:
 def as_values(column: pd.Series) -> pd.Series:
     """Dtype "boolean" for yes and no, float64 for numbers and dates (in days), or "category". A blank is unknown."""
     return interpret(column)[1]
+
+
+def check_no_code_for_unknown(values: pd.Series) -> None:
+    """99 or -9 for "not known", as statistics programs have it, would be taken for a measurement."""
+    if values.dtype.kind != "f":
+        return
+    coded = values.isin(_CODES_FOR_UNKNOWN)
+    low, high = values[~coded].min(), values[~coded].max()
+    far = coded & ((values - high > 3 * (high - low)) | (low - values > 3 * (high - low)))
+    if high > low and far.any():
+        raise ConceptLabError(
+            f"Row {far.idxmax()} of column {values.name!r} holds {values[far].iloc[0]:g}, and the rest run from "
+            f"{low:g} to {high:g}. If that means unknown, leave such cells blank. If not, ask with a filter."
+        )
 
 
 def matching(frame: pd.DataFrame, expression: str) -> tuple[pd.Series, tuple[Hashable, ...]]:

@@ -49,7 +49,8 @@ def evaluate(expression: str, column: Callable[[str], pd.Series]) -> pd.Series:
     except (SyntaxError, RecursionError, OverflowError) as error:
         raise ConceptLabError(f"Cannot read the filter {expression[:200]!r}. {_EXAMPLE}.") from error
     except ConceptLabError as error:
-        raise ConceptLabError(f"In the filter {expression[:200]!r}: {error}") from None
+        hint = " Put `backticks` around a column name with brackets." if re.search(r"\w \(\w+\)", expression) else ""
+        raise ConceptLabError(f"In the filter {expression[:200]!r}: {error}{hint}") from None
 
 
 class _Filter:
