@@ -35,6 +35,23 @@ def only(result):
     return finding
 
 
+def test_a_narrow_layer_that_confuses_two_concepts_is_not_believed_on_reliance(rng):
+    total = layers.Dense(1, kernel_initializer="ones", name="narrow")
+    model = keras.Sequential(
+        [keras.Input((6,)), layers.Identity(name="wide"), total, layers.Dense(1, kernel_initializer="ones")]
+    )
+    shown, absent, inputs, background = (rng.normal(size=(300, 6)) + 3 * np.eye(7)[j, :6] for j in (0, 1, 0, 6))
+
+    def relied_on(names):
+        concepts = {"shown": shown, "absent": absent}
+        probe = cl.Probe(model, measure="output")
+        result = cl.tcav(probe, inputs, target=0, concepts=concepts, background=background, layers=names)
+        return {row.concept for row in result.findings if row.relied_on}
+
+    assert relied_on(["narrow"]) == {"shown", "absent"}
+    assert relied_on(["wide", "narrow"]) == {"shown"}
+
+
 def test_used_opposed_and_ignored_concepts(ask, rng):
     concepts = {"used": rows(rng, 50, f0=3), "opposed": rows(rng, 50, f1=3), "ignored": rows(rng, 3000, f2=3)}
     background = rows(rng, 3000)

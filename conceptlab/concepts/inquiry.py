@@ -14,7 +14,7 @@ from conceptlab.concepts.evidence import Gradients, Observed, local_gradients, o
 from conceptlab.concepts.finding import Finding, TargetSummary
 from conceptlab.concepts.sides import Sides
 from conceptlab.concepts.study import Study
-from conceptlab.concepts.verdicts import Effect, Measured
+from conceptlab.concepts.verdicts import Effect, Measured, overrule_blurred_layers
 from conceptlab.data.example_set import ExampleSet
 from conceptlab.data.sources import Source
 from conceptlab.model.measure import Measure
@@ -120,7 +120,7 @@ class Inquiry:
                 # Inputs can rest on a measured concept by having little of it.
                 shown = presence.apart and (presence.value > 0 or concept.kind == "measured")
                 found[target, concept.name, layer] = Measured(finding, effect, shown)
-        return found, directions
+        return overrule_blurred_layers(found), directions
 
     def _sides(self, comparison: Comparison) -> Sides:
         return Sides(self._observe(comparison.examples), self._observe(comparison.others), comparison)

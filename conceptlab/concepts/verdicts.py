@@ -12,6 +12,8 @@ from conceptlab.stats.permutation import PermutationResult
 
 _SOURCES = {"concept": "concept examples", "pairs": "examples that the edit changes"}
 _FURTHEST_GUESS = 100  # times as many examples; past this, a count would be false precision
+_CLEARLY_BETTER = 0.1  # in accuracy
+_FAR_LESS = 0.25  # as a share of presence
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,23 @@ class Measured:
     finding: Finding
     effect: Effect
     shown: bool  # do the inputs surely show the concept?
+
+
+def overrule_blurred_layers(found: dict[tuple[int, str, str], Measured]) -> dict[tuple[int, str, str], Measured]:
+    """A narrow layer may take lesions for a chequerboard. Believe one that tells the concept apart clearly better.
+
+    `found` is one concept's, by target, concept and layer.
+    """
+
+    def overruled(row: Finding) -> bool:
+        return any(
+            other.target == row.target
+            and other.accuracy >= row.accuracy + _CLEARLY_BETTER
+            and other.presence * row.presence < _FAR_LESS * row.presence**2
+            for other in (one.finding for one in found.values())
+        )
+
+    return {key: replace(one, shown=one.shown and not overruled(one.finding)) for key, one in found.items()}
 
 
 def decide(measured: Measured, p_adjusted: float, tests: int, alpha: float) -> Finding:

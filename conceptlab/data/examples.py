@@ -252,8 +252,9 @@ class Examples:
             labels = self._frame()[self._group_column].iloc[self._positions()]
             if (blank := labels.isna() | (labels.astype(str).str.strip() == "")).any():
                 raise ConceptLabError(
-                    f"In {self._opened.name}, the column {self._group_column!r} of groups is blank in {blank.sum():,} "
-                    f"rows, such as row {blank.idxmax()}. Fill in every row, with a label of its own if it is alone."
+                    f"The column {self._group_column!r} of groups is blank in {blank.sum():,} rows of "
+                    f"{self._opened.name}, such as row {blank.idxmax()}. Fill in every row, with a label of its own "
+                    "if it is alone."
                 )
 
     def _set_groups(self, groups: Any) -> None:
