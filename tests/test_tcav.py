@@ -38,9 +38,9 @@ def only(result):
 def test_a_narrow_layer_that_confuses_two_concepts_is_not_believed_on_reliance(rng):
     total = layers.Dense(1, kernel_initializer="ones", name="narrow")
     model = keras.Sequential(
-        [keras.Input((6,)), layers.Identity(name="wide"), total, layers.Dense(1, kernel_initializer="ones")]
+        [keras.Input((4,)), layers.Identity(name="wide"), total, layers.Dense(1, kernel_initializer="ones")]
     )
-    shown, absent, inputs, background = (rng.normal(size=(300, 6)) + 3 * np.eye(7)[j, :6] for j in (0, 1, 0, 6))
+    shown, absent, inputs, background = (rng.normal(size=(300, 4)) + 3 * np.eye(5)[j, :4] for j in (0, 1, 0, 4))
 
     def relied_on(names):
         concepts = {"shown": shown, "absent": absent}
