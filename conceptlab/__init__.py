@@ -13,11 +13,15 @@ if TYPE_CHECKING:
     from conceptlab.concepts.cav import CAV, fit_cav
     from conceptlab.concepts.compare import compare
     from conceptlab.concepts.result import TCAVResult
+    from conceptlab.concepts.spread import UncertaintyResult
     from conceptlab.concepts.tcav import tcav
+    from conceptlab.concepts.uncertainty import uncertainty
     from conceptlab.data.concept import Concept
     from conceptlab.data.examples import Examples
     from conceptlab.model.probe import Probe
     from conceptlab.model.targets import Contrast, Output
+    from conceptlab.monitor.monitor import DomainMonitor
+    from conceptlab.monitor.result import DomainResult
     from conceptlab.saved import load
 
 __all__ = [
@@ -27,17 +31,21 @@ __all__ = [
     "ConceptCallback",
     "ConceptLabError",
     "Contrast",
+    "DomainMonitor",
+    "DomainResult",
     "Examples",
     "ExpectationError",
     "Output",
     "Probe",
     "TCAVResult",
+    "UncertaintyResult",
     "__version__",
     "builtin",
     "compare",
     "fit_cav",
     "load",
     "tcav",
+    "uncertainty",
 ]
 
 # Imported on first use: Keras takes seconds to load, and fixes its backend as it does.
@@ -47,15 +55,19 @@ _HOMES = {
     "Concept": "data.concept",
     "ConceptCallback": "concepts.callback",
     "Contrast": "model.targets",
+    "DomainMonitor": "monitor.monitor",
+    "DomainResult": "monitor.result",
     "Examples": "data.examples",
     "Output": "model.targets",
     "Probe": "model.probe",
     "TCAVResult": "concepts.result",
+    "UncertaintyResult": "concepts.spread",
     "builtin": "concepts.builtin",
     "compare": "concepts.compare",
     "fit_cav": "concepts.cav",
     "load": "saved",
     "tcav": "concepts.tcav",
+    "uncertainty": "concepts.uncertainty",
 }
 
 

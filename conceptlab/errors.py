@@ -4,7 +4,7 @@ import difflib
 import re
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
-from numbers import Integral
+from numbers import Integral, Real
 
 
 class ConceptLabError(ValueError):
@@ -35,6 +35,11 @@ def check_whole_number(argument: str, value: object, least: int, most: int | Non
     if not whole or not least <= value <= (most or value):  # type: ignore[operator]
         bounds = f"from {least} to {most:,}" if most else f"of at least {least}"
         raise ConceptLabError(f"{argument}={value!r} must be a whole number {bounds}.")
+
+
+def check_share(argument: str, value: object) -> None:
+    if not (isinstance(value, Real) and 0 < float(value) < 1):
+        raise ConceptLabError(f"{argument}={value!r} must be between 0 and 1, such as 0.05.")
 
 
 def nearest(name: str, known: Iterable[str]) -> str:

@@ -2,6 +2,7 @@
 
 from importlib import import_module
 from os import PathLike
+from pathlib import Path
 from typing import Any
 
 from conceptlab.data import archive
@@ -12,11 +13,17 @@ _KINDS = {
     "comparison": ("concepts.agreement", "ComparisonResult"),
     "tcav": ("concepts.result", "TCAVResult"),
     "cav": ("concepts.cav", "CAV"),
+    "monitor": ("monitor.monitor", "DomainMonitor"),
+    "domain check": ("monitor.result", "DomainResult"),
+    "uncertainty": ("concepts.spread", "UncertaintyResult"),
 }
 
 
 def load(path: str | PathLike[str]) -> Any:
-    """Open a saved result or CAV. The file holds only JSON and arrays, so no code runs."""
+    """Open a saved result, CAV or monitor, or a `.keras` model with a monitor attached. No code in the file runs."""
+    if Path(path).suffix.lower() == ".keras":
+        import_module("conceptlab.monitor.attached")  # tells Keras of its layer
+        return import_module("conceptlab.model.loading").from_file(Path(path).expanduser())
     kind, fields = archive.read(path)
     if kind not in _KINDS:
         raise ConceptLabError(f"{path} holds a {kind!r}, which this version cannot open. Upgrade conceptlab.")

@@ -4,7 +4,7 @@ import importlib.util
 import os
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from types import ModuleType
@@ -12,6 +12,7 @@ from typing import Any
 
 import conceptlab as cl
 from conceptlab.data.containers import read_lines
+from conceptlab.data.sheets.tables import is_table
 from conceptlab.errors import ConceptLabError, gist, nearest
 
 _CODE = re.compile(r"(.+\.py):(\w+)")
@@ -56,6 +57,20 @@ def _result_of(text: str) -> Any:
 
 def examples(text: str, **options: Any) -> "cl.Examples":
     return cl.Examples(_result_of(text) if callable(function_or_text(text)) else text, **options)
+
+
+def examples_with(text: str, groups: str | None = None, limit: int | None = None, **table: Any) -> "cl.Examples":
+    """`table` holds options of `Examples.from_table`."""
+    labels = function_or_text(groups)
+    if is_table(Path(text)):
+        return cl.Examples.from_table(text, groups=labels, **table)
+    if table:
+        raise ConceptLabError(f"`{next(iter(table))}` is for a spreadsheet, and {text} is not one.")
+    if isinstance(labels, str) and (folder := Path(text).expanduser()).is_dir():
+        if labels != "subfolder":
+            raise ConceptLabError('The groups of a folder are "subfolder" or "file.py:function".')
+        labels = lambda path: next(iter(path.relative_to(folder).parent.parts), None)  # noqa: E731
+    return examples(text, groups=labels, limit=limit)
 
 
 def name_of(source: str) -> str:
@@ -140,8 +155,8 @@ def check_model(text: str) -> None:
         raise ConceptLabError(f"{path} does not exist.")
 
 
-def probe(text: str, **options: Any) -> "cl.Probe":
-    """`options` are the Probe's, with None for those not given."""
+def probe(text: str, usual: Mapping[str, Any] | None = None, **options: Any) -> "cl.Probe":
+    """`options` are the Probe's, with None for those not given. A bare model then gets the `usual` ones."""
     options = {name: value for name, value in options.items() if value is not None}
     check_model(text)
     from conceptlab.model import loading  # only now: it loads Keras
@@ -153,7 +168,7 @@ def probe(text: str, **options: Any) -> "cl.Probe":
     else:
         model = loading.from_preset(text)
     if not isinstance(model, cl.Probe):
-        return cl.Probe(model, **options)
+        return cl.Probe(model, **{**(usual or {}), **options})
     if options:
         raise ConceptLabError(f"{text} returns a Probe, so set {', '.join(options)} on that Probe, and not here.")
     return model

@@ -1,41 +1,16 @@
 """The `conceptlab` command. Each imports what it needs as it runs, so that `--help` is quick."""
 
 import json
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import click
 
 import conceptlab as cl
-from conceptlab.app import catalogue, study_commands
+from conceptlab.app import catalogue, monitor_commands, options, study_commands
 from conceptlab.app.terminal import exit_codes, json_option, load_keras, working
 from conceptlab.concepts.finding import EXPECTABLE
 from conceptlab.errors import ConceptLabError, check_choice, nearest
-
-_preprocess_option = click.option(
-    "--preprocess",
-    metavar="SCALING",
-    help="The pixel scaling used in training: 0-255, 0-1, -1-1, caffe, torch or file.py:function.",
-)
-
-
-def _source_option(name: str, help: str) -> Callable[[Any], Any]:
-    def only(context: click.Context, parameter: click.Parameter, sources: tuple[str, ...]) -> str:
-        if len(sources) > 1:  # click would keep the last and drop the rest
-            raise click.BadParameter("give it once. Subfolders are read too.")
-        return sources[0]
-
-    return click.option(name, required=True, multiple=True, metavar="SOURCE", callback=only, help=help)
-
-
-def _output_option(name: str, help: str) -> Callable[[Any], Any]:
-    def check(context: click.Context, parameter: click.Parameter, path: Path | None) -> Path | None:
-        if path and not path.expanduser().parent.is_dir():
-            raise click.BadParameter(f"the folder {path.parent} does not exist.")
-        return path
-
-    return click.option(name, type=click.Path(dir_okay=False, writable=True, path_type=Path), callback=check, help=help)
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -44,14 +19,14 @@ def main() -> None:
     """Question a trained Keras model in human concepts.
 
     MODEL is a .keras or .h5 file, a keras-hub preset, or file.py:function that returns a model or a Probe.
-    Commands exit with 0 (fine), 1 (an expectation failed) or 2 (bad input).
+    Commands exit with 0 (fine), 1 (an expectation failed, or the data has left the domain) or 2 (bad input).
     """
 
 
 @main.command()
 @click.argument("model")
 @click.option("--inputs", metavar="SOURCE", help="Some examples, for a model that does not state its input's shape.")
-@_preprocess_option
+@options.preprocess
 @json_option
 @exit_codes()
 def layers(model: str, inputs: str | None, preprocess: str | None, as_json: bool) -> None:
@@ -73,7 +48,7 @@ def layers(model: str, inputs: str | None, preprocess: str | None, as_json: bool
 
 @main.command()
 @click.argument("model")
-@_source_option("--inputs", "Examples of the target.")
+@options.source("--inputs", "Examples of the target.")
 @click.option(
     "--target", required=True, help="A class index or name, a contrast such as '2,3,4 vs 0,1', or file.py:function."
 )
@@ -93,7 +68,7 @@ def layers(model: str, inputs: str | None, preprocess: str | None, as_json: bool
 )
 @click.option("--builtin", "builtins", multiple=True, metavar="NAME", help="One that `conceptlab concepts` lists.")
 @click.option("--adjust-for", multiple=True, metavar="NAME", help="A concept or column to hold equal. Repeat for more.")
-@_source_option("--background", "A pool of ordinary data.")
+@options.source("--background", "A pool of ordinary data.")
 @click.option(
     "--layer",
     "layer_names",
@@ -101,8 +76,8 @@ def layers(model: str, inputs: str | None, preprocess: str | None, as_json: bool
     metavar="NAME",
     help="Repeat for more. By default, a few spread over the depth.",
 )
-@_preprocess_option
-@click.option("--resize", metavar="HOW", help="stretch (the default), crop, pad or file.py:function.")
+@options.preprocess
+@options.resize
 @click.option(
     "--measure", type=click.Choice(["margin", "logit", "output"]), help="By default, what suits the model's head."
 )
@@ -114,8 +89,8 @@ def layers(model: str, inputs: str | None, preprocess: str | None, as_json: bool
 @click.option("--runs", type=int, help="CAVs per score. Default: 500.")
 @click.option("--alpha", type=float, help="The chance of any false alarm. Default: 0.05.")
 @click.option("--min-effect", type=float, help="The smallest effect that matters.")
-@click.option("--rng", type=int, help="The seed. Default: 0.")
-@click.option("--batch-size", type=int, help="By default, one that suits the model.")
+@options.rng
+@options.batch_size
 @click.option("--cache", metavar="FOLDER", help="Keep activations here for later runs.")
 @click.option(
     "--expect",
@@ -123,9 +98,9 @@ def layers(model: str, inputs: str | None, preprocess: str | None, as_json: bool
     metavar="NAME=VERDICT",
     help="Exit with 1 unless it is raises, lowers or negligible at every layer.",
 )
-@_output_option("--save", "Save the result, for conceptlab.load.")
-@_output_option("--html", "Write the report.")
-@_output_option("--csv", "Write the table for a spreadsheet.")
+@options.output("--save", "Save the result, for conceptlab.load.")
+@options.output("--html", "Write the report.")
+@options.output("--csv", "Write the table for a spreadsheet.")
 @json_option
 @exit_codes()
 def test(
@@ -150,7 +125,7 @@ def test(
     html: Path | None,
     csv: Path | None,
     as_json: bool,
-    **options: Any,
+    **given: Any,
 ) -> None:
     """Test whether MODEL uses concepts for a target.
 
@@ -175,16 +150,11 @@ def test(
             batch_size=batch_size,
             cache=cache,
         )
-        options = {name: value for name, value in options.items() if value is not None}
+        given = {name: value for name, value in given.items() if value is not None}
         asked = arguments.target(target, output, names)
-        result = cl.tcav(probe, target=asked, concepts=concepts, layers=layer_names or None, **found, **options)
+        result = cl.tcav(probe, target=asked, concepts=concepts, layers=layer_names or None, **found, **given)
     click.echo(json.dumps(result.to_dict(), indent=1) if as_json else result)
-    if save:
-        result.save(save)
-    if html:
-        result.to_html(html, expect=expected)
-    if csv:
-        result.to_csv(csv)
+    options.write(result, save, html, csv, expect=expected)
     if expected:
         result.expect(expected)
 
@@ -203,5 +173,11 @@ def _expectations(texts: tuple[str, ...], concepts: list[str]) -> dict[str, str]
     return expected
 
 
-for command in (catalogue.concepts, study_commands.demo, study_commands.init, study_commands.run):
+for command in (
+    catalogue.concepts,
+    monitor_commands.monitor,
+    study_commands.demo,
+    study_commands.init,
+    study_commands.run,
+):
     main.add_command(command)

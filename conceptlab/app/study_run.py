@@ -13,7 +13,6 @@ from conceptlab.app import arguments, study_file
 from conceptlab.app.study_file import Source
 from conceptlab.app.terminal import load_keras, working
 from conceptlab.data import archive
-from conceptlab.data.sheets.tables import is_table
 from conceptlab.errors import ConceptLabError, nearest, within
 
 REPORT, JSON, CSV = "report.html", "results.json", "results.csv"
@@ -155,22 +154,14 @@ class _Plan:
             if extra := source.given(*_TABLE_KEYS, "groups"):
                 raise ConceptLabError(f"`{next(iter(extra))}` belongs under [table], or beside a `path`.")
             return self._table
-        groups = arguments.function_or_text(source.groups)
         if source.path is None:
-            return cl.Examples(source.items, groups=groups)
+            return cl.Examples(source.items, groups=arguments.function_or_text(source.groups))
         if source.items is not None:
             raise ConceptLabError("Give `path` or `items`, not both.")
         if re.search("[<>]|[=!]=", source.path) and not Path(source.path).exists():
             raise ConceptLabError(f'To give rows of the table, write {{ where = "{source.path}" }}.')
-        if is_table(Path(source.path)):
-            return cl.Examples.from_table(source.path, groups=groups, **options)
-        if options:
-            raise ConceptLabError(f"`{next(iter(options))}` is for a spreadsheet, and {source.path} is not one.")
-        if isinstance(groups, str) and (folder := Path(source.path).expanduser()).is_dir():
-            if groups != "subfolder":
-                raise ConceptLabError('The groups of a folder are "subfolder" or "file.py:function".')
-            groups = lambda path: next(iter(path.relative_to(folder).parent.parts), None)  # noqa: E731
-        return arguments.examples(source.path, groups=groups, limit=source.limit if source.where is None else None)
+        limit = source.limit if source.where is None else None
+        return arguments.examples_with(source.path, groups=source.groups, limit=limit, **options)
 
     def _concept(self, entry: study_file.Concept) -> "cl.Concept":
         versus = entry.versus and self._examples(entry.versus)

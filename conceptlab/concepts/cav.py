@@ -17,7 +17,7 @@ from conceptlab.data.concept import Concept
 from conceptlab.data.example_set import ExampleSet
 from conceptlab.errors import ConceptLabError
 from conceptlab.model import names
-from conceptlab.model.probe import as_probe
+from conceptlab.model.probe import Probe, as_probe
 from conceptlab.model.runner import Runner
 from conceptlab.stats.contrasts import Difference, Slope
 from conceptlab.stats.draws import as_seed, generator
@@ -60,25 +60,30 @@ class CAV:
         heading = f"<CAV {self.concept!r} at {self.layer}: {self.settings['cav']}, accuracy {self.accuracy:.2f}>"
         return "\n".join([heading, *self.notes])
 
+    # What follows is for the package's own questions.
+
+    @property
+    def step(self) -> np.ndarray:
+        """Along the vector, from the others' mean to the concept's."""
+        return self.vector * np.float32(self.anchors[1] - self.anchors[0])
+
+    def check_model(self, probe: Probe) -> None:
+        probe.check_same(self.settings, f"The CAV {self.concept!r}")
+
+    def check_shape(self, shape: tuple[int, ...]) -> None:
+        if shape != self.vector.shape:
+            raise ConceptLabError(
+                f"These inputs give activations of shape {shape}, and the CAV has {self.vector.shape}. "
+                "Give inputs of the size that it was fitted on, or fit it at a pooled layer."
+            )
+
     def _score(self, model: Any, inputs: Any) -> tuple[ExampleSet, np.ndarray]:
         probe = as_probe(model)
-        now = probe.describe()
-        if now["fingerprint"] != self.settings["fingerprint"]:
-            raise ConceptLabError(f"The CAV {self.concept!r} was fitted on a model with other weights. Fit it again.")
-        for option in ("preprocess", "forward"):
-            if {now[option], self.settings[option]} - {None, "0-255"} and now[option] != self.settings[option]:
-                raise ConceptLabError(
-                    f"The CAV {self.concept!r} was fitted with {option}={self.settings[option]!r}, and is now given "
-                    f"{now[option]!r}. Pass a Probe with the options that it was fitted with."
-                )
+        self.check_model(probe)
         feed = probe.feed(self.layer)
         examples = feed.read(inputs, "the inputs").with_notes_as_warnings()
         runner = probe.runner(feed, [examples], self.layer, text_length=self.settings["text_length"])
-        if runner.shapes[self.layer] != self.vector.shape:
-            raise ConceptLabError(
-                f"These inputs give activations of shape {runner.shapes[self.layer]}, and the CAV has "
-                f"{self.vector.shape}. Give inputs of the size that it was fitted on, or fit it at a pooled layer."
-            )
+        self.check_shape(runner.shapes[self.layer])
         along = np.empty(len(examples))
         for row in runner.forward(examples):
             along[row.position] = row.activations[self.layer] @ self.vector.ravel()

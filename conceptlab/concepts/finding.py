@@ -61,3 +61,12 @@ class Alike:
     second: str
     layer: str
     cosine: float
+
+
+@dataclass(frozen=True)
+class Remote:
+    """A concept whose examples lie far outside the domain of the background and the inputs."""
+
+    concept: str
+    layer: str  # where that shows most
+    share: float  # of the examples

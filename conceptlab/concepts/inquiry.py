@@ -55,13 +55,13 @@ class Inquiry:
             self.inputs.append(observed)
             on_path = options.gradient == "path"
             self._gradients.append(self._along_path(target, list(runner.sites), _PATH_STEPS) if on_path else gradients)
-        self._background = observe(runner, study.background, measures, self._gradients)
-        self._centres = {layer: np.mean(one.rows[:8], axis=0) for layer, one in self._background.sample.items()}
+        self.background = observe(runner, study.background, measures, self._gradients)
+        self._centres = {layer: np.mean(one.rows[:8], axis=0) for layer, one in self.background.sample.items()}
         self._bands = [
             BAND * float(values.std(ddof=1)) if options.min_effect is None else float(options.min_effect)
-            for values in self._background.values
+            for values in self.background.values
         ]
-        self._pools: dict[Source, Observed] = {study.background.source: self._background}
+        self._pools: dict[Source, Observed] = {study.background.source: self.background}
         self._path_gradients: dict[tuple[int, str], Gradients] = {}
         self._path_others: dict[tuple[int, str, int, int], Observed] = {}
         self._discounter = Discounter(runner, self._centres, options.seed)
@@ -75,8 +75,8 @@ class Inquiry:
                 inputs=len(inputs.examples),
                 predicted=float(inputs.predicted[0].mean()),
                 band=band,
-                lead=float(inputs.values[0].mean() - self._background.values[target].mean()),
-                background_predicted=float(self._background.predicted[target].mean()),
+                lead=float(inputs.values[0].mean() - self.background.values[target].mean()),
+                background_predicted=float(self.background.predicted[target].mean()),
             )
             for target, (measure, inputs, band) in enumerate(zip(self._measures, self.inputs, self._bands, strict=True))
         ]

@@ -11,18 +11,19 @@ from conceptlab.concepts.classifiers import classifier
 from conceptlab.concepts.gallery import Gallery
 from conceptlab.concepts.inquiry import Inquiry, Options
 from conceptlab.concepts.likeness import Likeness
+from conceptlab.concepts.remoteness import Remoteness
 from conceptlab.concepts.result import TCAVResult
-from conceptlab.concepts.samples import own_threads_only
 from conceptlab.concepts.study import Materials, Study, inputs_by_target
 from conceptlab.concepts.verdicts import Measured, decide
 from conceptlab.data.concept import as_concepts
-from conceptlab.errors import ConceptLabError, check_choice, check_whole_number
+from conceptlab.errors import ConceptLabError, check_choice, check_share, check_whole_number
 from conceptlab.model.feed import Feed
 from conceptlab.model.measure import Measure
 from conceptlab.model.probe import Probe
 from conceptlab.model.runner import Runner
 from conceptlab.stats import permutation
 from conceptlab.stats.draws import as_seed
+from conceptlab.stats.threads import own_threads_only
 from conceptlab.version import VERSION
 
 MOST_RUNS = 10_000
@@ -59,8 +60,7 @@ class Question:
     ) -> None:
         check_choice("gradient", gradient, ("local", "path"))
         check_whole_number("runs", runs, 1, MOST_RUNS)
-        if not (isinstance(alpha, float | np.floating) and 0 < alpha < 1):
-            raise ConceptLabError(f"alpha={alpha!r} must be between 0 and 1, such as 0.05.")
+        check_share("alpha", alpha)
         if not (min_effect is None or (isinstance(min_effect, Real) and 0 <= min_effect < math.inf)):
             raise ConceptLabError(f"min_effect={min_effect!r} must be a number of at least 0, in the measure's units.")
         self._gradient, self._runs, self.alpha, self._min_effect = gradient, runs, alpha, min_effect
@@ -88,14 +88,17 @@ class Question:
         runner, measures, tests = self.check(sitting, looks)
         draws = permutation.draws_needed(tests, alpha)
         by_row: dict[tuple[int, str, str], Measured] = {}
-        likeness = Likeness()
+        likeness, remote = Likeness(), []
         with own_threads_only():
             options = Options(self._classifier, self._gradient, self._runs, draws, self._min_effect, self._seed)
             inquiry = Inquiry(runner, study, measures, options)
             summaries = inquiry.summaries()
             gallery = Gallery(runner, study.background, inquiry.inputs, summaries) if illustrated else None
+            remoteness = Remoteness([inquiry.background, *inquiry.inputs], runner.shapes) if illustrated else None
             for comparison in study.comparisons:
                 found, directions = inquiry.test(comparison)
+                if remoteness and comparison.concept.kind != "edit":
+                    remote += remoteness.of(comparison.concept.name, next(iter(directions)).sides.ours)
                 by_row |= found
                 if len(self.names) > 1:
                     likeness.add(comparison.concept, directions)
@@ -127,5 +130,6 @@ class Question:
             notes=tuple(study.notes),
             settings=probe.describe() | settings,
             alike=likeness.pairs(),
+            remote=tuple(remote),
             strips=tuple(gallery.strips) if gallery else (),
         )

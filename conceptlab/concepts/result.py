@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from conceptlab.concepts import reporting, wording
-from conceptlab.concepts.finding import EXPECTABLE, Alike, Finding, TargetSummary
+from conceptlab.concepts.finding import EXPECTABLE, Alike, Finding, Remote, TargetSummary
 from conceptlab.data import archive
 from conceptlab.errors import ConceptLabError, ExpectationError, check_choice, nearest
 from conceptlab.report import plots
-from conceptlab.report.exhibits import Exhibit, Strip
+from conceptlab.report.exhibits import Strip
 from conceptlab.report.page import Page, csv_text
 
 if TYPE_CHECKING:
@@ -27,6 +27,7 @@ class TCAVResult:
     notes: tuple[str, ...]  # what was left out, and why
     settings: Mapping[str, Any]
     alike: tuple[Alike, ...] = ()
+    remote: tuple[Remote, ...] = ()
     strips: tuple[Strip, ...] = ()  # the report's thumbnails
 
     def to_frame(self, *, details: bool = False) -> pd.DataFrame:
@@ -36,7 +37,8 @@ class TCAVResult:
 
     @property
     def warnings(self) -> list[str]:
-        return [warning for target in self.targets for warning in wording.warnings(target)]
+        found = [warning for target in self.targets for warning in wording.warnings(target)]
+        return found + ([wording.remote(self.remote)] if self.remote else [])
 
     @property
     def sentences(self) -> list[str]:
@@ -112,10 +114,8 @@ class TCAVResult:
             tuple(fields["notes"]),
             fields["settings"],
             tuple(Alike(**pair) for pair in fields["alike"]),
-            tuple(
-                Strip(**strip | {"exhibits": tuple(Exhibit(**one) for one in strip["exhibits"])})
-                for strip in fields["strips"]
-            ),
+            tuple(Remote(**one) for one in fields["remote"]),
+            tuple(map(Strip.from_fields, fields["strips"])),
         )
 
     def statements(self, measure: str = "") -> list[wording.Statement]:

@@ -1,15 +1,10 @@
 """The activations of a set's first examples at one layer, and their inner products."""
 
 import os
-import threading
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
-from functools import cache
 
 import numpy as np
 from scipy.linalg.blas import saxpy
-from threadpoolctl import ThreadpoolController
 
 from conceptlab.data import batches
 
@@ -73,22 +68,3 @@ def weighted_sums(weights: np.ndarray, rows: list[np.ndarray]) -> np.ndarray:
         for index in np.flatnonzero(shares):
             saxpy(rows[index], total, a=shares[index])  # adds in place
     return sums
-
-
-_limit_lock = threading.Lock()
-
-
-@contextmanager
-def own_threads_only() -> Iterator[None]:
-    """OpenBLAS's threads spin after every product and slow the network's, so the strips are shared out instead."""
-    with ExitStack() as undo:
-        # Only the first of overlapping calls sets the limit: a second would restore the first one's.
-        if _limit_lock.acquire(blocking=False):
-            undo.callback(_limit_lock.release)
-            undo.enter_context(_openblas().limit(limits=1))
-        yield
-
-
-@cache
-def _openblas() -> ThreadpoolController:
-    return ThreadpoolController().select(internal_api="openblas")

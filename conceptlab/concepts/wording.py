@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from conceptlab.concepts.finding import Alike, Finding, TargetSummary
+from conceptlab.concepts.finding import Alike, Finding, Remote, TargetSummary
 
 _ONE_SIDED = 0.95
 _MEASURES = {"margin": "margin", "logit": "logit", "contrast": "log-odds", "output": "output", "function": "value"}
@@ -50,6 +50,14 @@ def warnings(target: TargetSummary) -> Iterator[str]:
             f"Warning: the model predicts {target.name} for {target.background_predicted:.0%} of the background. It "
             "should be ordinary data of all classes; against the target alone, a concept can seem to go the wrong way."
         )
+
+
+def remote(concepts: Sequence[Remote]) -> str:
+    names = ", ".join(f"'{one.concept}'" for one in concepts)
+    return (
+        f"Warning: most examples of {names} lie far outside the domain of the inputs and the background, so the "
+        "effects found for them are rough. Examples from your own data, or an edit, give a surer answer."
+    )
 
 
 def alike(pair: Alike) -> str:

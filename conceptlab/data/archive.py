@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
+import pandas as pd
 
 from conceptlab.errors import ConceptLabError, gist
 from conceptlab.version import VERSION
@@ -48,6 +49,11 @@ def plain(value: Any) -> Any:
         return [plain(item) for item in value]
     value = value.item() if isinstance(value, np.generic) else value
     return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def as_frame(columns: Mapping[str, list[Any]]) -> pd.DataFrame:
+    """A saved table, with NaN again where `plain` wrote None."""
+    return pd.DataFrame({name: [math.nan if one is None else one for one in cells] for name, cells in columns.items()})
 
 
 def write(path: str | PathLike[str], kind: str, fields: Mapping[str, Any]) -> None:

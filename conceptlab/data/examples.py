@@ -162,6 +162,12 @@ class Examples:
     def has(self, column: str) -> bool:
         return self._opened.columns is not None and has_column(self._opened.columns, column)
 
+    def column(self, column: str) -> pd.Series:
+        """As it was given."""
+        frame = self._frame()
+        with _naming(self._opened):
+            return frame[find_column(frame, column)].iloc[self._positions()]
+
     def values(self, column: str) -> pd.Series:
         """Read from the whole table, where the most rows can settle what a spelling means."""
         frame = self._frame()

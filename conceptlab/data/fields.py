@@ -26,6 +26,7 @@ class Wanted:
     pictures: Sequence[int] = ()  # the positions of the inputs that take a picture
     width: int | None = None  # of its one flat input
     own_preprocess: bool = False  # a user's function decides
+    gaps: bool = False  # blank cells are let through
 
     @property
     def one_picture(self) -> bool:
@@ -39,6 +40,7 @@ class Sheet:
     files: Sequence[Any] = ()
     set_aside: Sequence[Any] = ()
     folder: Path = Path()
+    gaps: bool = False
 
     def __post_init__(self) -> None:
         if self.frame.empty:
@@ -55,6 +57,8 @@ class Sheet:
 
     def select(self, wanted: Wanted) -> Any:
         """Picture paths, or a batch."""
+        if wanted.gaps and not self.gaps:
+            return replace(self, gaps=True).select(wanted)
         if self.files:
             return self._with_files(wanted)
         names = list(self.features or (name for name in self.frame if name not in self.set_aside))
@@ -119,7 +123,7 @@ class Sheet:
         return table
 
     def _filled(self, name: Any) -> np.ndarray:
-        if (blank := self.frame[name].isna()).any():
+        if not self.gaps and (blank := self.frame[name].isna()).any():
             raise ConceptLabError(
                 f"The column {name!r} is blank in {blank.sum():,} rows, such as row {blank.idxmax()}, and the model "
                 "needs it. Fill or remove them, or fill them in `preprocess`."

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Collection
-from functools import partial
+from functools import cache, partial
 from itertools import groupby, pairwise
 from typing import Any
 
@@ -24,10 +24,11 @@ _TRIALS_AT_ONCE = 8
 
 def default_sites(
     network: Network, pair: Any, trace: Trace, heads: list[Head], usable: Collection[Site]
-) -> Callable[[], list[Site]]:
+) -> Callable[..., list[Site]]:
     """A few block outputs spread over the depth, ending at the last one before the head.
 
     Returned as a function, because the choice can take passes that a user who names layers need not pay for.
+    It takes the depths, as shares of the blocks. Depth 0 is the first layer, whether or not it ends a block.
     """
     steps = _unfold(trace.top)
     made = {id(part) for step in steps for part in step.outputs}
@@ -58,13 +59,19 @@ def default_sites(
     resolutions = {step.site: tuple(step.outputs[0].shape[1:-1]) for step in candidates}
     source = steps[body.start].site if after_arithmetic else None
 
-    def choose() -> list[Site]:
+    first = [steps[index].site for index in ends[:1]]
+
+    @cache
+    def choices() -> list[Site]:
         blocks = list(resolutions)
         if source is not None and source in usable:
             blocks = _that_carry_everything(network, pair, heads, source, blocks) or blocks
         stages = [list(stage)[-1] for _, stage in groupby(blocks, resolutions.get)]
-        choices = stages if len(stages) >= len(_DEPTHS) else blocks
-        return list(dict.fromkeys(choices[math.ceil(depth * len(choices)) - 1] for depth in _DEPTHS if choices))
+        return stages if len(stages) >= len(_DEPTHS) else blocks
+
+    def choose(depths: tuple[float, ...] = _DEPTHS) -> list[Site]:
+        found = [*(first or choices()[:1]), *choices()]
+        return list(dict.fromkeys(found[math.ceil(depth * len(choices()))] for depth in depths if choices()))
 
     return choose
 

@@ -39,11 +39,12 @@ class Feed:
         self.scaling = self.preprocess if isinstance(self.preprocess, str) else None
         self._wanted = Wanted(self._slots.names, self._pictures.positions, self._slots.width, callable(self.preprocess))
 
-    def read(self, source: Any, role: str) -> ExampleSet:
+    def read(self, source: Any, role: str, *, gaps: bool = False) -> ExampleSet:
+        """With `gaps`, blanks and NaNs are let through, for `unfit` to find."""
         with within(role):
-            contents = Examples(source).contents(self._wanted)
+            contents = Examples(source).contents(replace(self._wanted, gaps=gaps))
             found = ExampleSet.of(role, self._source(contents.examples), contents.groups)
-            if not isinstance(found.source, Pictures):
+            if not (gaps or isinstance(found.source, Pictures)):
                 self.check(found)
         notes = list(contents.notes)
         if skipped := contents.skipped:
@@ -57,6 +58,13 @@ class Feed:
             if (suspects := _not_finite(some.batch())).any():
                 self.batch(some[suspects])
         return examples
+
+    def unfit(self, examples: ExampleSet) -> np.ndarray:
+        """Which examples would reach the model with a blank, a NaN or an infinity."""
+        if isinstance(examples.source, Pictures) and not callable(self.preprocess):
+            return np.zeros(len(examples), bool)
+        with within(examples.role), np.errstate(all="ignore"):
+            return np.concatenate([_not_finite(self._preprocessed(some.batch())) for some in _chunks(examples)])
 
     def check_together(self, sets: Sequence[ExampleSet]) -> None:
         """Mistakes that would make sets, or examples, differ by something other than their content."""
@@ -87,13 +95,13 @@ class Feed:
         batch = self._preprocessed(examples.batch())
         if examples.source.from_files:
             batch = batches.map_parts(self._pictures.laid_out, batch)
-        batch = self._slots.fit(self._through_own_preprocessor(batch))
-        if (unfit := _not_finite(tuple(tree.flatten(batch)))).any():
+        # Looked at before the cast to the model's types, which would turn a NaN into an integer.
+        if (unfit := _not_finite(batch)).any():
             raise ConceptLabError(
                 f"There is a NaN or an infinity in {examples.name(int(unfit.argmax()))} of {examples.role}. "
                 "Remove it, or fill the gap in `preprocess`."
             )
-        return batch
+        return self._slots.fit(self._through_own_preprocessor(batch))
 
     @property
     def channels_first(self) -> bool:
@@ -215,5 +223,8 @@ def _not_finite(batch: batches.Batch) -> np.ndarray:
     unfit = np.zeros(batches.length(batch), bool)
     for part in batches.parts(batch):
         if part.dtype.kind == "f":
-            unfit |= ~np.isfinite(part.reshape(len(part), -1)).all(axis=1)
+            with np.errstate(over="ignore"):
+                unfit |= ~np.isfinite(part.astype(np.float32, copy=False).reshape(len(part), -1)).all(axis=1)
+        elif batches.is_text(part):
+            unfit |= pd.isna(part).reshape(len(part), -1).any(axis=1)
     return unfit

@@ -88,6 +88,11 @@ class Network:
 
         self._padding = [(layer, "call", pad) for layer in open_vectorizers(layers)] if text_length else []
 
+    @property
+    def model_embeds(self) -> bool:
+        """Are some of its inputs codes, such as tokens, whose size means nothing?"""
+        return any(isinstance(layer, keras.layers.Embedding) for layer in self.layers.values())
+
     def program(self, function: backend.Program) -> backend.Program:
         if self.own_graphs or getattr(self.model, "run_eagerly", False):
             return backend.eager(function, self.own_graphs)

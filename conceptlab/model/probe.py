@@ -24,6 +24,8 @@ from conceptlab.model.survey import survey
 from conceptlab.model.targets import Target
 
 _MOST_STATES = 4
+_OPTIONS = ("preprocess", "forward", "resize")
+NO_LAYERS = object()  # for a runner that needs only the outputs, or is given its layers later
 
 
 class Probe:
@@ -134,7 +136,7 @@ class Probe:
 
     def feed(self, layers: Any = None) -> Feed:
         """`layers` are looked up here already, so that a misspelt one is caught before any file is read."""
-        network = self._network(0)
+        network = self.network()
         for one in [] if layers is None else names.listed(layers):
             names.find(one, network.layers)
         return Feed(network, self._preprocess, self._resize, self._cache)
@@ -142,9 +144,9 @@ class Probe:
     def runner(self, feed: Feed, sets: Sequence[ExampleSet], layers: Any, *, text_length: int = 0) -> Runner:
         """`text_length` is the least that texts are padded to, where the model pads to the longest."""
         feed.check_together(sets)
-        lengths = padding.token_counts(self._network(0), feed, sets)
+        lengths = padding.token_counts(self.network(), feed, sets)
         if lengths and min(lengths) < (longest := max(*lengths, text_length)):
-            padding.check_ignored(self._network(longest), self._network(2 * longest), feed.batch(sets[0][[0, -1]]))
+            padding.check_ignored(self.network(longest), self.network(2 * longest), feed.batch(sets[0][[0, -1]]))
         return self._runner(feed, sets, layers, max(0, *lengths, text_length))
 
     def keep_in(self, folder: str | PathLike[str]) -> None:
@@ -169,23 +171,35 @@ class Probe:
             "keras": keras.version(),
         } | {name: "function" if callable(value) else value for name, value in options.items()}
 
-    def _network(self, text_length: int) -> Network:
+    def check_same(self, settings: Mapping[str, Any], fitted: str, options: Sequence[str] = _OPTIONS) -> None:
+        """Refuses a model, or options, other than those that `describe` gave when something was fitted."""
+        now = self.describe()
+        if now["fingerprint"] != settings["fingerprint"]:
+            raise ConceptLabError(f"{fitted} was fitted on a model with other weights. Fit it again.")
+        for option in options:
+            if {now[option], settings[option]} - {None, "0-255"} and now[option] != settings[option]:
+                raise ConceptLabError(
+                    f"{fitted} was fitted with {option}={settings[option]!r}, and is now given "
+                    f"{now[option]!r}. Pass a Probe with the options that it was fitted with."
+                )
+
+    def network(self, text_length: int = 0) -> Network:
         with LOCK:
             return Network(self.model, names.layer_paths(self.model), self._forward, text_length)
 
     def _runner(self, feed: Feed, sets: Sequence[ExampleSet], layers: Any, text_length: int) -> Runner:
         state = self._state(feed, feed.batch(sets[0][[0, -1]]), text_length)
-        sites = state.survey.choose(layers, state.network.layers)
+        sites = {} if layers is NO_LAYERS else state.survey.choose(layers, state.network.layers)
         runner = Runner(state, feed, self._cache, sites, self._batch_size or state.survey.batch_size)
         for examples in sets:
             runner.check_shape(examples)
         return runner
 
     def _longest(self, feed: Feed, examples: ExampleSet) -> int:
-        return max(padding.token_counts(self._network(0), feed, [examples]), default=0)
+        return max(padding.token_counts(self.network(), feed, [examples]), default=0)
 
     def _state(self, feed: Feed, pair: Any, text_length: int) -> State:
-        network = self._network(text_length)
+        network = self.network(text_length)
         computation = fingerprint.of_computation(network, pair, feed.preprocessor, feed.scaling)
         key = xxhash.xxh3_128_hexdigest(f"{computation} {signature(pair)} {text_length}".encode())
         with LOCK:

@@ -8,17 +8,18 @@ from typing import Any
 
 import numpy as np
 import xxhash
-from keras import ops, tree
+from keras import tree
 
 from conceptlab import progress
 from conceptlab.data.batches import digests
 from conceptlab.data.example_set import ExampleSet
 from conceptlab.errors import ConceptLabError, gist
-from conceptlab.model import backend
+from conceptlab.model import backend, dropout
 from conceptlab.model.cache import Cache
 from conceptlab.model.feed import Feed
 from conceptlab.model.measure import Measure
-from conceptlab.model.network import Network, Site, Tap
+from conceptlab.model.network import Network, Site
+from conceptlab.model.passes import activation_entry, gradient_entry, one_pass
 from conceptlab.model.survey import Survey
 
 # Gradients in float16 are scaled up for the pass, or the small ones would round to zero.
@@ -53,11 +54,15 @@ def signature(batch: Any) -> str:
 class Runner:
     def __init__(self, state: State, feed: Feed, cache: Cache, sites: dict[str, Site], batch_size: int) -> None:
         self._state, self.feed, self._cache, self.sites, self._batch_size = (state, feed, cache, sites, batch_size)
-        self.survey, self.text_length = state.survey, state.network.text_length
+        self.survey, self.network, self.text_length = state.survey, state.network, state.network.text_length
         self.shapes = {name: self.survey.layers[site].shape for name, site in sites.items()}
         self.widths = {name: math.prod(shape) for name, shape in self.shapes.items()}
         self._feeding = threading.Lock()
         self._function_programs: dict[Hashable, backend.Program] = {}
+
+    def at(self, sites: dict[str, Site]) -> "Runner":
+        """The same model and feed, at other layers."""
+        return Runner(self._state, self.feed, self._cache, sites, self._batch_size)
 
     def forward(self, examples: ExampleSet, measures: Sequence[Measure] = ()) -> Iterator[Row]:
         """Each example's activations and what `measures` read, in any order."""
@@ -81,13 +86,59 @@ class Runner:
             if any(gradient is None for gradient in found):
                 batch = self._batch(some)
                 found = np.mean(
-                    [self._run(batch, (site,), (), measure, point)[_gradient(site)] for point in at], axis=0
+                    [self._run(batch, (site,), (), measure, point)[gradient_entry(site)] for point in at], axis=0
                 )
                 self.finite(found, f"gradients at {layer!r}", some)
                 for key, gradient in zip(keys if measure.formula_key else [], found, strict=False):
                     self._cache.put(key, gradient.copy())
             progress.report(f"Following paths at {layer}", rows.stop, len(examples))
             yield rows, np.asarray(found)
+
+    def with_dropout(
+        self, examples: ExampleSet, measure: Measure, seeds: np.ndarray, keep: Callable[[Row], Any]
+    ) -> Iterator[list[Any]]:
+        """For each batch, what `keep` makes of each seed's pass. Its `Row` holds the whole batch, and the gradients
+        at this runner's layers, if it has any."""
+        order, scores = list(self.survey.layers), self._scores([measure])
+        # All that comes before the first dropout is run once, and not for every seed.
+        shared = dropout.last_site_before(self.network, self.survey)
+        start = (min([shared, *self.sites.values()], key=order.index),) if shared else ()
+        sites = tuple(dict.fromkeys([*start, *self.sites.values()]))
+
+        def passes(batch: Any) -> list[Any]:
+            stem = self._run(batch, start, (), None)[activation_entry(*start)] if start else None
+            found = (self._run(batch, sites, scores, measure if self.sites else None, stem, seed) for seed in seeds)
+            return [
+                keep(Row(0, {}, {name: one[gradient_entry(site)] for name, site in self.sites.items()}, one))
+                for one in found
+            ]
+
+        return self.in_batches(examples, passes)
+
+    def in_batches(self, examples: ExampleSet, work: Callable[[Any], Any]) -> Iterator[Any]:
+        """`work` on each batch as the model takes it, in order, and past the cache."""
+        size = self._batch_size
+        starts = range(0, len(examples), size)
+        done = backend.overlapped(lambda start: work(self._batch(examples[start : start + size])), starts)
+        for start, found in zip(starts, done, strict=True):
+            progress.report(f"Running {examples.role}", min(start + size, len(examples)), len(examples))
+            yield found
+
+    def program(self, key: Hashable, make: Callable[[], backend.Program], *, lasts: bool = True) -> backend.Program:
+        """Traced once for this state of the model or, unless it `lasts`, for this question."""
+        programs = self._state.programs if lasts else self._function_programs
+        if key not in programs:
+            programs[key] = self.network.program(make())
+
+        def run(rows: Any, fixed: Any) -> Any:
+            try:
+                return programs[key](rows, fixed)
+            except ConceptLabError:
+                raise
+            except Exception as error:
+                raise ConceptLabError(f"The model failed on a batch of examples ({gist(error)}).") from error
+
+        return run
 
     def check_dependence(self, examples: ExampleSet, measure: Measure, layer: str) -> None:
         """Call on a gradient of all zeros, which may only mean that the model is saturated there."""
@@ -114,17 +165,17 @@ class Runner:
 
     def _gradient_prefix(self, site: Site, measure: Measure) -> str:
         classes = xxhash.xxh3_64_hexdigest(measure.weights.tobytes())
-        return f"{self._state.key} {_gradient(site)} {measure.formula_key} {classes} "
+        return f"{self._state.key} {gradient_entry(site)} {measure.formula_key} {classes} "
 
     def _stream(self, examples: ExampleSet, scores: tuple[str, ...], measure: Measure | None) -> Iterator[Row]:
         sites = tuple(self.sites.values())
-        activations = {name: _activation(site) for name, site in self.sites.items()}
-        gradients = {name: _gradient(site) for name, site in self.sites.items()} if measure else {}
+        activations = {name: activation_entry(site) for name, site in self.sites.items()}
+        gradients = {name: gradient_entry(site) for name, site in self.sites.items()} if measure else {}
         # What each entry of a pass is cached under, before the example's own key.
         prefixes = {entry: f"{self._state.key} {entry} " for entry in (*activations.values(), *scores)}
         reusable = measure is None or measure.formula_key is not None
         if measure and reusable:
-            prefixes |= {_gradient(site): self._gradient_prefix(site, measure) for site in sites}
+            prefixes |= {gradient_entry(site): self._gradient_prefix(site, measure) for site in sites}
         described = {entry: f"activations at {name!r}" for name, entry in activations.items()}
         described |= {entry: f"gradients at {name!r}" for name, entry in gradients.items()}
 
@@ -198,79 +249,22 @@ class Runner:
         scores: tuple[str, ...],
         measure: Measure | None,
         replacement: np.ndarray | None = None,
+        seed: np.ndarray | None = None,
     ) -> dict[str, np.ndarray]:
-        # A user's function may read values that change, so its graph lasts for this question only.
-        programs = self._function_programs if measure and not measure.formula_key else self._state.programs
-        key = (sites, scores, measure and (measure.formula_key or measure.formula), replacement is None)
-        if key not in programs:
-            programs[key] = self._state.network.program(_pass(self._state, sites, scores, measure))
+        """With a `seed`, dropout is on."""
+
+        def make() -> backend.Program:
+            plain = one_pass(self.network, self.survey, sites, scores, measure)
+            return plain if seed is None else dropout.switched_on(self.network, plain)
+
+        key = (sites, scores, measure and (measure.formula_key or measure.formula), replacement is None, seed is None)
+        # A user's function may read values that change.
+        program = self.program(key, make, lasts=not measure or measure.formula_key is not None)
         rows = {"batch": batch} if replacement is None else {"batch": batch, "replacement": replacement}
         half = measure and any(layer.dtype == "float16" for layer in self.survey.layers.values())
         for gain in (_HALF_PRECISION_GAIN, 1) if half else (1,):
             fixed = {"weights": measure.weights, "gain": np.array(gain, np.float32)} if measure else {}
-            try:
-                results = programs[key](rows, fixed)
-            except ConceptLabError:
-                raise
-            except Exception as error:
-                raise ConceptLabError(f"The model failed on a batch of examples ({gist(error)}).") from error
+            results = program(rows, fixed if seed is None else fixed | {"seed": seed})
             if gain == 1 or all(np.isfinite(values).all() for values in results.values()):
                 break
         return results
-
-
-def _activation(site: Site) -> str:
-    return f"activation {site.path}:{site.call}"
-
-
-def _gradient(site: Site) -> str:
-    return f"gradient {site.path}:{site.call}"
-
-
-def _pass(state: State, sites: tuple[Site, ...], scores: tuple[str, ...], measure: Measure | None) -> backend.Program:
-    """The function that a graph is traced from. A gradient is taken at a zero added to a layer's output."""
-    layers, heads = state.survey.layers, state.survey.heads
-    reads = {*scores, *(measure.reads if measure else ())}
-
-    def flat(tensor: Any) -> Any:
-        return ops.reshape(ops.cast(tensor, "float32"), (ops.shape(tensor)[0], -1))
-
-    def forward(rows: dict[str, Any], zeros: dict[Site, Any]) -> dict[str, Any]:
-        caught = {}
-
-        def tap_at(site: Site) -> Tap:
-            def tap(tensor: Any) -> Any:
-                if "replacement" in rows and site in sites:
-                    tensor = ops.cast(ops.reshape(rows["replacement"], (-1, *layers[site].shape)), tensor.dtype)
-                caught[site] = tensor + ops.cast(zeros[site], tensor.dtype) if site in zeros else tensor
-                return caught[site]
-
-            return tap
-
-        tapped = [*sites, *(head.site for head in heads if head.site)]
-        outputs = tree.flatten(state.network.tapped(rows["batch"], {site: tap_at(site) for site in tapped}))
-        entries = {} if "replacement" in rows else {_activation(site): flat(caught[site]) for site in sites}
-        for head in heads:
-            if head.logits_entry in reads and head.logits_entry != head.output_entry:
-                entries[head.logits_entry] = flat(head.logits(outputs[head.position], caught))
-            if head.output_entry in reads:
-                entries[head.output_entry] = flat(outputs[head.position])
-        return entries
-
-    def run(rows: dict[str, Any], fixed: dict[str, Any]) -> dict[str, Any]:
-        if measure is None:
-            return forward(rows, {})
-
-        def total(zeros: list[Any]) -> tuple[Any, dict[str, Any]]:
-            entries = forward(rows, dict(zip(sites, zeros, strict=True)))
-            return ops.sum(measure.formula(entries, fixed["weights"])) * fixed["gain"], entries
-
-        count = ops.shape(tree.flatten(rows)[0])[0]
-        gradients, entries = backend.gradients(
-            total, [ops.zeros((count, *layers[site].shape), "float32") for site in sites]
-        )
-        return entries | {
-            _gradient(site): flat(one) / fixed["gain"] for site, one in zip(sites, gradients, strict=True)
-        }
-
-    return run

@@ -4,7 +4,6 @@ import math
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
 import keras
@@ -35,7 +34,7 @@ class Layer:
 class Survey:
     layers: dict[Site, Layer]  # those that can be asked about, in the order that they run
     calls: Counter[str]
-    defaults: Callable[[], list[Site]]
+    defaults: Callable[..., list[Site]]
     heads: list[Head]
     outputs: Any  # the structure of the model's outputs
     batch_size: int
@@ -105,7 +104,7 @@ def survey(network: Network, pair: Any) -> Survey:
     numbers = sum(math.prod(layer.shape) for layer in layers.values()) + 1
     batch_size = int(np.clip(2 ** round(math.log2(_NUMBERS_PER_BATCH / numbers)), 1, _LARGEST_BATCH))
     structure = tree.map_structure(lambda _: 0, first.outputs)
-    defaults = cache(default_sites(network, pair, first, heads, layers))
+    defaults = default_sites(network, pair, first, heads, layers)
     return Survey(layers, calls, defaults, heads, structure, batch_size)
 
 

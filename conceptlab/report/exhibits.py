@@ -3,6 +3,7 @@
 import base64
 import io
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -32,6 +33,10 @@ class Strip:
     title: str
     exhibits: tuple[Exhibit, ...]
     remark: str = ""
+
+    @classmethod
+    def from_fields(cls, fields: Mapping[str, Any]) -> "Strip":
+        return cls(**{**fields, "exhibits": tuple(Exhibit(**one) for one in fields["exhibits"])})
 
 
 def data_uri(picture: Image.Image, *, lossless: bool = False) -> str:

@@ -11,9 +11,10 @@ import pandas as pd
 from rich.cells import cell_len
 
 from conceptlab.report import plots
+from conceptlab.report.exhibits import Strip
 
 _WIDTH = 110
-_WORD_COLUMNS = {"target", "concept", "layer", "verdict", "type", "shape", "default", "model"}
+_WORD_COLUMNS = {"target", "concept", "layer", "verdict", "type", "shape", "default", "model", "example", "nearest"}
 
 
 @dataclass(frozen=True)
@@ -24,18 +25,21 @@ class Page:
     table: pd.DataFrame  # of strings
     notes: Sequence[str]
     settings: Mapping[str, Any]
+    strips: Sequence[Strip] = ()  # only in HTML
 
     def text(self) -> str:
-        def paragraphs(texts: Sequence[str]) -> str:
-            options: Any = {"subsequent_indent": "  ", "break_on_hyphens": False, "break_long_words": False}
-            return "\n".join(textwrap.fill(_printable(text), _WIDTH, **options) for text in texts)
-
-        blocks = (paragraphs(self.warnings), paragraphs(self.sentences), text_table(self.table), paragraphs(self.notes))
+        table = "" if self.table.empty else text_table(self.table)
+        blocks = (paragraphs(self.warnings), paragraphs(self.sentences), table, paragraphs(self.notes))
         return "\n\n".join(filter(None, blocks))
 
     def html(self, draw: Callable[[Any], Any], rows: int, *, whole: bool) -> str:
         """`draw` puts a plot of so many rows on the axes given. A notebook takes a fragment, not a `whole` page."""
         return render("page.html", page=self, plot=plots.as_data_uri(draw, rows), whole=whole)
+
+
+def paragraphs(texts: Sequence[str]) -> str:
+    options: Any = {"subsequent_indent": "  ", "break_on_hyphens": False, "break_long_words": False}
+    return "\n".join(textwrap.fill(_printable(text), _WIDTH, **options) for text in texts)
 
 
 def render(template: str, **values: Any) -> str:
@@ -53,6 +57,11 @@ def csv_text(table: pd.DataFrame) -> str:
         return f"'{cell}" if isinstance(cell, str) and re.match(r"\s*[=+\-@]|[\t\r]", cell) else cell
 
     return "\ufeff" + table.map(as_text).to_csv(index=False, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
+
+
+def shortened(name: str, most: int = 44) -> str:
+    """For a table's cell. Both ends are kept: a path is told by its end, and a text by its start."""
+    return name if len(name) <= most else f"{name[: most // 2 - 1]}…{name[-most // 2 :]}"
 
 
 def text_table(table: pd.DataFrame) -> str:

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 
 if TYPE_CHECKING:
@@ -64,6 +65,29 @@ def over_epochs(frame: pd.DataFrame, title: str, ax: "Axes | None") -> "Axes":
     ax.set(xlabel="Epoch", ylabel=title)
     ax.spines[["top", "right"]].set_visible(False)
     _legend(ax, columns=4)
+    return ax
+
+
+def distributions(
+    inputs: np.ndarray, others: np.ndarray, name: str, title: str, ax: "Axes | None", threshold: float | None = None
+) -> "Axes":
+    """Histograms of the inputs and of the `others`, which have this `name`. The last bar takes in the far tail."""
+    ax = ax or _new_axes((8, 3.3))
+    both = np.r_[inputs, others, [] if threshold is None else threshold]
+    low, high = both[np.isfinite(both)].min(), both[np.isfinite(both)].max()
+    if len(others) and np.ptp(others):
+        high = min(high, others.max() + 2 * np.ptp(others))
+    edges = np.histogram_bin_edges([low, high], 40).tolist()
+    styles: Any = {"color": _CHANCE_COLOUR}, {"color": "#4a2377", "histtype": "step", "linewidth": 1.6}
+    for values, label, style in zip((others, inputs), (name, "inputs"), styles, strict=True):
+        if len(values):
+            shares = np.full(len(values), 100 / len(values))
+            ax.hist(np.minimum(values, edges[-1]), edges, weights=shares, label=label, **style)
+    if threshold is not None:
+        ax.axvline(threshold, color=_STYLES["raises"][0], linestyle="--", label="flagged beyond here")
+    ax.set(xlabel=title + (" (the last bar holds all beyond it)" if both.max() > high else ""), ylabel="% of examples")
+    ax.spines[["top", "right"]].set_visible(False)
+    _legend(ax)
     return ax
 
 

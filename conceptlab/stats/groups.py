@@ -10,6 +10,11 @@ def codes(groups: np.ndarray) -> np.ndarray:
     return pd.factorize(groups)[0]
 
 
+def firsts(groups: np.ndarray) -> np.ndarray:
+    """Where each group's first example is, in order."""
+    return np.unique(codes(groups), return_index=True)[1]
+
+
 def weights(groups: np.ndarray) -> np.ndarray:
     """Weights that sum to 1 and give each group the same share."""
     code = codes(groups)

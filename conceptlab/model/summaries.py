@@ -1,0 +1,102 @@
+"""Layers pooled inside the graph, so that only a short vector per example leaves it."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops, tree
+
+from conceptlab.data.example_set import ExampleSet
+from conceptlab.errors import ConceptLabError
+from conceptlab.model.network import Network, Site
+from conceptlab.model.runner import Runner
+from conceptlab.stats.summaries import narrowed, pooled
+
+INPUT, INPUT_MEANS = "input", "input means"  # the model's own inputs, whole and pooled
+Sites = Mapping[str, Site | None]  # None for those two
+Summaries = dict[str, Any]  # examples x numbers, by layer
+_ROWS_PER_BLOCK = 512
+_MOST_CHANNELS = 64
+
+
+@dataclass(frozen=True)
+class Place:
+    """A site, told by its position: a model that is built again gives unnamed layers other names."""
+
+    position: int
+    call: int
+    kind: str
+
+    @classmethod
+    def of(cls, site: Site, network: Network) -> "Place":
+        return cls(list(network.layers).index(site.path), site.call, type(network.layers[site.path]).__name__)
+
+    def site(self, network: Network) -> Site:
+        for path, layer in list(network.layers.items())[self.position :][:1]:
+            if type(layer).__name__ == self.kind:
+                return Site(path, self.call)
+        raise ConceptLabError("The monitor was fitted on a model with other layers. Fit it again.")
+
+
+class _Pool(keras.Layer):
+    """A layer, because Keras hands a tensor's mask only to one."""
+
+    def __init__(self) -> None:
+        super().__init__(name="pool", autocast=False)
+        self.supports_masking = True
+
+    def call(self, values: Any, padding: Any = None, mask: Any = None) -> Any:
+        mask = padding if mask is None else mask
+        fits = mask is not None and len(values.shape) > 2 and tuple(mask.shape[1:]) == tuple(values.shape[1:-1])
+        return pooled(ops, ops.cast(values, "float32"), ops.cast(mask, "float32") if fits else None)
+
+    def compute_mask(self, *_: Any) -> None:
+        return None
+
+
+def numeric_parts(batch: Any) -> list[Any]:
+    return [part for part in tree.flatten(batch) if keras.backend.standardize_dtype(part.dtype) != "string"]
+
+
+def channelled_parts(batch: Any) -> list[Any]:
+    """Pictures, signals and the like."""
+    deep = [part for part in numeric_parts(batch) if len(part.shape) > 2]
+    return [part for part in deep if keras.backend.is_float_dtype(part.dtype) and part.shape[-1] <= _MOST_CHANNELS]
+
+
+def summarise(network: Network, sites: Sites, batch: Any, *, outputs: bool = False) -> tuple[Any, Summaries]:
+    """The model's outputs, which are None unless they or some layer is asked for, and the summaries."""
+    caught: dict[Site, Any] = {}
+    taps = {site: lambda tensor, site=site: caught.setdefault(site, tensor) for site in sites.values() if site}
+    found = network.tapped(batch, taps) if taps or outputs else None
+    # keras-hub's text models carry their mask beside the tokens.
+    padding = batch.get("padding_mask") if isinstance(batch, dict) else None
+
+    def raw(name: str) -> Any:
+        if name == INPUT_MEANS:
+            return ops.concatenate([pooled(ops, ops.cast(one, "float32")) for one in channelled_parts(batch)], axis=1)
+        parts = [ops.reshape(ops.cast(one, "float32"), (-1, math.prod(one.shape[1:]))) for one in numeric_parts(batch)]
+        return narrowed(ops, ops.concatenate(parts, axis=1))
+
+    return found, {name: _Pool()(caught[site], padding) if site else raw(name) for name, site in sites.items()}
+
+
+def blocks(runner: Runner, sites: Sites, examples: ExampleSet) -> Iterator[Summaries]:
+    """The examples' summaries, in order, a few hundred at a time."""
+    key = "summaries", *sites.items()
+    program = runner.program(key, lambda: lambda batch, _: summarise(runner.network, sites, batch)[1])
+    waiting, count = [], 0
+    for found in runner.in_batches(examples, lambda batch: program(batch, ())):
+        waiting.append(found)
+        if (count := count + len(next(iter(found.values())))) >= _ROWS_PER_BLOCK:
+            yield joined(waiting)
+            waiting, count = [], 0
+    if waiting:
+        yield joined(waiting)
+
+
+def joined(parts: list[Summaries]) -> Summaries:
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}

@@ -1,0 +1,123 @@
+"""A monitor inside a Keras model. Importing this module lets `keras.saving.load_model` open such a model."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops, tree
+
+from conceptlab.errors import ConceptLabError, gist
+from conceptlab.model import backend, fingerprint, names, summaries
+from conceptlab.model.network import Network, float_parts
+from conceptlab.monitor.domain import Domain
+from conceptlab.monitor.fitted import Fitted
+
+_ADDED = ("out_of_domain", "p_value")
+
+
+@keras.saving.register_keras_serializable("conceptlab")
+class Monitored(keras.Layer):
+    """Runs `model` once, always as in `predict`, and judges its layers on the way."""
+
+    def __init__(
+        self,
+        model: Any,
+        places: Mapping[str, Any],
+        detectors: Sequence[Sequence[str]],
+        shapes: Mapping[str, Sequence[int]],
+        fitted_on: str,
+        **options: Any,
+    ) -> None:
+        super().__init__(**options | {"dtype": "float32", "autocast": False})
+        self.model = model
+        self._own_config: Any = {"places": places, "detectors": detectors, "shapes": shapes, "fitted_on": fitted_on}
+        self.arrays = [
+            self.add_weight(tuple(shapes[name]), "zeros", trainable=False, name=name) for name in sorted(shapes)
+        ]
+        self._network = Network(model, names.layer_paths(model), None, 0)
+        self._preprocesses = _preprocessor(model) is not None
+
+    def build(self, _: Any) -> None:
+        """The weights are made with the layer."""
+
+    def call(self, inputs: Any) -> dict[str, Any]:
+        config, network = self._own_config, self._network
+        sites = {name: place and summaries.Place(**place).site(network) for name, place in config["places"].items()}
+        batch = _preprocessor(self.model)(inputs) if self._preprocesses else inputs
+        outputs, found = summaries.summarise(network, sites, batch, outputs=True)
+        arrays = {weight.name: ops.convert_to_tensor(weight) for weight in self.arrays}
+        domain = Domain.from_flat(config["detectors"], arrays)
+        scores = domain.scores(ops, found)[0]
+        for part in float_parts(inputs):  # a ReLU or a maximum can hide a NaN from every layer
+            total = ops.sum(ops.reshape(ops.cast(part, "float32"), (ops.shape(part)[0], -1)), axis=1)
+            scores = ops.where(ops.isfinite(total), scores, np.inf)
+        p_values, out = domain.judge(ops, scores)
+        return _by_name(self.model, outputs) | dict(zip(_ADDED, (out, p_values), strict=True))
+
+    def get_config(self) -> dict[str, Any]:
+        if fingerprint.of_weights(self.model) != self._own_config["fitted_on"]:
+            raise ConceptLabError("The model's weights have changed since its monitor was fitted. Fit it again.")
+        return {"name": self.name, "model": keras.saving.serialize_keras_object(self.model), **self._own_config}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> "Monitored":
+        return cls(**config | {"model": keras.saving.deserialize_keras_object(config["model"])})
+
+
+def describe_inputs(batch: Any) -> dict[str, Any]:
+    """For a model that does not state its inputs."""
+    parts = [
+        [list(part.shape[1:]), "string" if part.dtype == object else part.dtype.name] for part in tree.flatten(batch)
+    ]
+    return {"parts": parts, "keys": sorted(batch) if isinstance(batch, dict) else None}
+
+
+def attach(model: Any, fitted: Fitted) -> Any:
+    if backend.has_own_graphs([model, *names.layer_paths(model).values()]):
+        raise ConceptLabError("A monitor cannot see into a layer that uses tf.function. Remove the decorator.")
+    detectors, arrays = fitted.domain.flat()
+    shapes = {name: list(array.shape) for name, array in arrays.items()}
+    layer = Monitored(model, dict(fitted.places), detectors, shapes, fitted.settings["fingerprint"], name="monitor")
+    for weight in layer.arrays:
+        weight.assign(arrays[weight.name].astype(np.float32))
+    inputs = _inputs(model, fitted.inputs)
+    try:
+        return keras.Model(inputs, layer(inputs), name=f"{model.name}_monitored")
+    except Exception as error:
+        raise ConceptLabError(f"Keras cannot build a model with the monitor attached ({gist(error)}).") from error
+
+
+def _preprocessor(model: Any) -> Any:
+    """A keras-hub task's, which its `predict` applies."""
+    return model.preprocessor if hasattr(model, "preprocess_samples") else None
+
+
+def _inputs(model: Any, seen: Mapping[str, Any]) -> Any:
+    if (preprocessor := _preprocessor(model)) is not None:
+        pictures = getattr(preprocessor, "image_converter", None) is not None
+        return (
+            keras.Input((None, None, 3), name="images") if pictures else keras.Input((), dtype="string", name="texts")
+        )
+    if tensors := getattr(model, "inputs", None):
+        stated = model.input if not isinstance(model, keras.Sequential) else tensors if tensors[1:] else tensors[0]
+        return tree.map_structure(
+            lambda one: keras.Input(batch_shape=one.shape, dtype=one.dtype, name=one.name), stated
+        )
+    keys = seen["keys"] or [None] * len(seen["parts"])
+    made = [keras.Input(shape, dtype=dtype, name=key) for key, (shape, dtype) in zip(keys, seen["parts"], strict=True)]
+    return dict(zip(keys, made, strict=True)) if seen["keys"] else made if made[1:] else made[0]
+
+
+def _by_name(model: Any, outputs: Any) -> dict[str, Any]:
+    if isinstance(outputs, Mapping):
+        found = dict(outputs)
+    elif isinstance(outputs, list | tuple):
+        keys = getattr(model, "output_names", None) or ()
+        keys = keys if len(set(keys)) == len(outputs) else [f"output_{index}" for index in range(len(outputs))]
+        found = dict(zip(keys, outputs, strict=True))
+    else:
+        found = {"output": outputs}
+    if taken := found.keys() & set(_ADDED):
+        raise ConceptLabError(f"The model has an output named {taken.pop()!r} already. Rename it.")
+    return found

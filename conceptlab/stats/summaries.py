@@ -1,0 +1,33 @@
+"""One short vector per example from a layer of any shape. `xp` is NumPy or `keras.ops`."""
+
+import hashlib
+import math
+from typing import Any
+
+import numpy as np
+
+WIDEST = 2048
+
+
+def pooled(xp: Any, values: Any, mask: Any = None, widest: int = WIDEST) -> Any:
+    """Each channel's mean over the positions (pixels, time steps, tokens) that `mask` keeps."""
+    positions = tuple(range(1, len(values.shape) - 1))
+    if not positions:
+        return narrowed(xp, xp.reshape(values, (-1, math.prod(values.shape[1:]))), widest)
+    if mask is None:
+        return narrowed(xp, xp.mean(values, axis=positions), widest)
+    total = xp.sum(values * mask[..., None], axis=positions)
+    return narrowed(xp, total / xp.maximum(xp.sum(mask, axis=positions), 1)[:, None], widest)
+
+
+def narrowed(xp: Any, rows: Any, widest: int = WIDEST) -> Any:
+    """Long rows are folded up with fixed random signs (a count sketch), which keeps distances to a few percent."""
+    width = rows.shape[1]
+    if width <= widest:
+        return rows
+    folds = math.ceil(width / widest)
+    # From a hash, because saved monitors need the same signs in every version of NumPy.
+    bits = np.unpackbits(np.frombuffer(hashlib.shake_128(b"conceptlab").digest(folds * widest // 8), np.uint8))
+    signs = (2 * bits.astype(np.float32) - 1).reshape(folds, widest)
+    folded = xp.reshape(xp.pad(rows, [[0, 0], [0, folds * widest - width]]), (-1, folds, widest))
+    return xp.sum(xp.multiply(folded, signs), axis=1)
