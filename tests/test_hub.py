@@ -56,3 +56,14 @@ def test_a_text_task_takes_strings():
     )
     zoo.check_against_finite_differences(case, lambda: task.predict(zoo.TEXTS, verbose=0))
     assert "transformer_layer_0" in list(cl.Probe(task).layers()["layer"])
+
+
+def test_a_monitor_attached_to_a_task_takes_what_its_predict_takes(image_task, rng, tmp_path):
+    pictures = rng.uniform(100, 156, (160, 16, 16, 3)).astype("float32")
+    pictures[-1, ..., 2] += 90
+    monitor, new = cl.DomainMonitor.fit(image_task, pictures[:150]), pictures[150:]
+    monitor.attach(image_task).save(tmp_path / "attached.keras")
+    found = cl.load(tmp_path / "attached.keras").predict(new, verbose=0)
+    np.testing.assert_allclose(found["output"], image_task.predict(new, verbose=0), atol=1e-5)
+    np.testing.assert_allclose(found["p_value"], monitor.check(new).to_frame()["p_value"], atol=0.011)
+    assert found["out_of_domain"][-1]

@@ -184,3 +184,10 @@ def test_questions_in_several_threads_share_a_probe_and_restore_the_blas_threads
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(effect, range(8))) == pytest.approx([effect(0)] * 8, abs=1e-5)
     assert all(library in threadpool_info() for library in before)
+
+
+@pytest.mark.skipif(keras.backend.backend() != "tensorflow", reason="only TensorFlow has tf.function")
+def test_a_model_that_has_predicted_still_runs_as_a_graph():
+    model = keras.Sequential([keras.Input((4,)), zoo.hidden(), zoo.classes()])
+    model.predict(zoo.ROWS, verbose=0)
+    assert not cl.Probe(model).network().own_graphs

@@ -103,8 +103,8 @@ def subclassed_block(_):
 
 
 class Subclassed(keras.Model):
-    def __init__(self):
-        super().__init__()
+    def __init__(self, **options):
+        super().__init__(**options)
         self.block, self.head = Block(), classes(None)
         self.temperature = 1.0
 

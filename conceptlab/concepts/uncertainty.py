@@ -217,7 +217,9 @@ def _compare(frames: Sequence[pd.DataFrame], prepared: Sequence[ExampleSet]) -> 
     """Each input's rank among the background, and a rank test of the two sets, one example per group."""
     inputs, background = prepared
     ours, theirs = (frame["uncertainty"].to_numpy() for frame in frames)
-    p_values = conformal.p_values(np, *conformal.table(theirs[background.rows], background.groups), ours - _ROUNDING)
+    p_values = conformal.p_values(
+        np, np.sort(theirs[background.rows[grouping.firsts(background.groups)]]), ours - _ROUNDING
+    )
     others = background[~np.isin(background.groups, inputs.groups)]
     found = {"p_values": p_values, "background": theirs[background.rows]}
     if not len(others):

@@ -34,7 +34,9 @@ class ExampleSet:
         ids = bare_ids = source.digests
         if not source.equal_means_copy:
             # Numbering the equal rows keeps them apart here, and matches them one to one in another set.
-            ids = _numbered([f"{digest} {label!a}" for digest, label in zip(source.digests, labels, strict=True)])
+            pairs = zip(source.digests, labels, strict=True)
+            ids = bare_ids = _numbered([f"{digest} {label!a}" for digest, label in pairs])
+        if not source.equal_means_copy and any(labels):
             order = np.argsort(ids)
             bare_ids = list(np.array(_numbered([f"{source.digests[row]} None" for row in order]))[np.argsort(order)])
         return cls(

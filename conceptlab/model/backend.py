@@ -78,7 +78,8 @@ def has_own_graphs(layers: Sequence[Any]) -> bool:
         isinstance(member, tf.types.experimental.PolymorphicFunction)
         for layer in layers
         for owner in (layer, *type(layer).__mro__)
-        for member in list(vars(owner).values())
+        for name, member in list(vars(owner).items())
+        if name not in ("train_function", "test_function", "predict_function")  # Keras's own, which no pass calls
     )
 
 

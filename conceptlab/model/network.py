@@ -50,11 +50,12 @@ def _tap_outputs(tap: Tap, outputs: Any) -> Any:
         if new[0] is old[0]:
             return outputs
     else:
-        flat = [ops.reshape(part, (ops.shape(part)[0], -1)) for part in old]
+        widths = [-1 if None in tuple(part.shape[1:]) else math.prod(part.shape[1:]) for part in old]
+        flat = [ops.reshape(part, (ops.shape(part)[0], width)) for part, width in zip(old, widths, strict=True)]
         joined = tap(ops.concatenate(flat, axis=1))
         new, start = [], 0
         for part, row in zip(old, flat, strict=True):
-            width = math.prod(part.shape[1:]) if None not in tuple(part.shape[1:]) else ops.shape(row)[1]
+            width = ops.shape(row)[1]
             new.append(ops.cast(ops.reshape(joined[:, start : start + width], ops.shape(part)), part.dtype))
             start += width
     swapped = iter(map(_Swap(), old, new))

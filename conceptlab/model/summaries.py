@@ -9,13 +9,14 @@ import keras
 import numpy as np
 from keras import ops, tree
 
+from conceptlab.data import batches
 from conceptlab.data.example_set import ExampleSet
 from conceptlab.errors import ConceptLabError
 from conceptlab.model.network import Network, Site
 from conceptlab.model.runner import Runner
-from conceptlab.stats.summaries import narrowed, pooled
+from conceptlab.stats.summaries import narrowed, pooled, statistics
 
-INPUT, INPUT_MEANS = "input", "input means"  # the model's own inputs, whole and pooled
+INPUT, STATISTICS = "input", "input statistics"  # the model's own inputs, whole and in a few numbers
 Sites = Mapping[str, Site | None]  # None for those two
 Summaries = dict[str, Any]  # examples x numbers, by layer
 _ROWS_PER_BLOCK = 512
@@ -57,14 +58,21 @@ class _Pool(keras.Layer):
         return None
 
 
+def is_text(part: Any) -> bool:
+    """Of an array or a tensor."""
+    if isinstance(part, np.ndarray):
+        return batches.is_text(part)
+    return keras.backend.standardize_dtype(part.dtype) == "string"
+
+
 def numeric_parts(batch: Any) -> list[Any]:
-    return [part for part in tree.flatten(batch) if keras.backend.standardize_dtype(part.dtype) != "string"]
+    return [part for part in tree.flatten(batch) if not is_text(part)]
 
 
 def channelled_parts(batch: Any) -> list[Any]:
     """Pictures, signals and the like."""
-    deep = [part for part in numeric_parts(batch) if len(part.shape) > 2]
-    return [part for part in deep if keras.backend.is_float_dtype(part.dtype) and part.shape[-1] <= _MOST_CHANNELS]
+    reals = [part for part in numeric_parts(batch) if keras.backend.is_float_dtype(part.dtype)]
+    return [part for part in reals if len(part.shape) > 2 and (part.shape[-1] or math.inf) <= _MOST_CHANNELS]
 
 
 def summarise(network: Network, sites: Sites, batch: Any, *, outputs: bool = False) -> tuple[Any, Summaries]:
@@ -76,8 +84,10 @@ def summarise(network: Network, sites: Sites, batch: Any, *, outputs: bool = Fal
     padding = batch.get("padding_mask") if isinstance(batch, dict) else None
 
     def raw(name: str) -> Any:
-        if name == INPUT_MEANS:
-            return ops.concatenate([pooled(ops, ops.cast(one, "float32")) for one in channelled_parts(batch)], axis=1)
+        if name == STATISTICS:
+            return ops.concatenate(
+                [statistics(ops, ops.cast(one, "float32")) for one in channelled_parts(batch)], axis=1
+            )
         parts = [ops.reshape(ops.cast(one, "float32"), (-1, math.prod(one.shape[1:]))) for one in numeric_parts(batch)]
         return narrowed(ops, ops.concatenate(parts, axis=1))
 

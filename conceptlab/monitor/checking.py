@@ -58,14 +58,14 @@ def check(
     frame = columns.frame(examples)
 
     settings, notes = fitted.settings, list(prepared.notes)
-    if settings["held_out_groups"] < settings["held_out"] and not examples.groups.any() and len(units) > 1:
+    if settings["grouped"] and not examples.groups.any() and len(units) > 1:
         notes.append(
             "The monitor was fitted by group, and these inputs have none. If several belong together, give their "
             "groups, or the tests of the batch will raise false alarms."
         )
     units = units[np.isfinite(columns.scores[units])]
     flagged = int(frame["out_of_domain"].to_numpy()[units].sum())
-    chance = conformal.chance_of_so_many(flagged, len(units), settings["held_out_groups"], settings["false_alarm_rate"])
+    chance = conformal.chance_of_so_many(flagged, len(units), settings["held_out"], settings["false_alarm_rate"])
     found: dict[str, Any] = {"directions": pd.DataFrame(columns=_DIRECTION_COLUMNS)}
     if sum(len(next(iter(block.values()))) for block in sample) >= FEWEST_FOR_DRIFT:
         order = np.argsort(examples.ids[compared & np.isfinite(columns.scores)])

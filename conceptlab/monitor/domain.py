@@ -14,7 +14,8 @@ from conceptlab.stats import conformal
 
 METHODS = ("fused", "mahalanobis", "neighbours", "hull")
 MOST_REFERENCES = 5000
-_LAST_LAYERS_SHARE = 2 / 3  # of the false alarms; it alone knows one kind of object from another
+_MOST_EARLY_REFERENCES = 1000  # at layers before the last, where examples differ in fewer ways
+_LAST_LAYERS_SHARE = 0.7  # of the false alarms; it alone knows one kind of object from another
 _TAIL = 0.3
 _LEAST_SCALE = 0.01
 _TIE = 0.003  # rounding differs between batches, and must not lift an example above its equals
@@ -47,7 +48,7 @@ def plan(method: str, layers: Sequence[str], raw: Mapping[str, str]) -> Plan:
 @dataclass(frozen=True)
 class Domain:
     detectors: tuple[Detector, ...]
-    # "starts" and "scales" put the detectors on one scale. "held_out", "p_values" and "threshold" judge their sum.
+    # "starts" and "scales" put the detectors on one scale. "held_out" and "threshold" judge their sum.
     arrays: Mapping[str, Any]
 
     def scores(self, xp: Any, summaries: Summaries) -> tuple[Any, Any]:
@@ -62,13 +63,13 @@ class Domain:
 
     def judge(self, xp: Any, scores: Any) -> tuple[Any, Any]:
         """The p-values, and which scores are out of domain."""
-        p_values = conformal.p_values(xp, self.arrays["held_out"], self.arrays["p_values"], scores)
+        p_values = conformal.p_values(xp, self.arrays["held_out"], scores)
         return xp.where(xp.isfinite(scores), p_values, 0.0), scores > self.arrays["threshold"]
 
-    def calibrated(self, scores: np.ndarray, groups: np.ndarray, rate: float) -> "Domain":
-        held_out, p_values = conformal.table((scores + _TIE).astype(np.float32), groups)
-        threshold = held_out[np.flatnonzero(p_values <= rate + 1e-9)[0] - 1, None]
-        return replace(self, arrays={**self.arrays, "held_out": held_out, "p_values": p_values, "threshold": threshold})
+    def calibrated(self, scores: np.ndarray, rate: float) -> "Domain":
+        held_out = np.sort(scores + _TIE).astype(np.float32)
+        threshold = held_out[[-conformal.places(len(scores), rate)]]
+        return replace(self, arrays={**self.arrays, "held_out": held_out, "threshold": threshold})
 
     def flat(self) -> tuple[list[list[str]], dict[str, Any]]:
         """What each detector is, and every array under a name of its own."""
@@ -107,10 +108,11 @@ def fit(
     references = {layer: np.concatenate([block[layer] for block in kept]) for layer in kept[0]}
 
     def fitted(rows: slice) -> tuple[Detector, ...]:
-        return tuple(
-            detectors.fit(view, kind, moments[view], view.of(np, references)[rows], dimensions)
-            for view, kind, _ in plan
-        )
+        found = []
+        for view, kind, _ in plan:
+            most = None if view.layer == views[-1].layer else _MOST_EARLY_REFERENCES
+            found.append(detectors.fit(view, kind, moments[view], view.of(np, references)[rows][:most], dimensions))
+        return tuple(found)
 
     new = {layer: values[:aside] for layer, values in references.items()}
     scores = np.stack([detector.score(np, new) for detector in fitted(slice(aside, None))], axis=1)

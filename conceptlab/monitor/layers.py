@@ -12,7 +12,7 @@ from conceptlab.model import names, summaries
 from conceptlab.model.network import Site
 from conceptlab.model.probe import NO_LAYERS, Probe
 from conceptlab.model.runner import Runner
-from conceptlab.model.summaries import INPUT, INPUT_MEANS
+from conceptlab.model.summaries import INPUT, STATISTICS
 
 _DEPTHS = (0, 0.25, 0.5, 1)
 
@@ -29,8 +29,8 @@ def choose(probe: Probe, runner: Runner, examples: ExampleSet, layers: Any, meth
         sites = {survey.layers[site].name: site for site in survey.defaults((1,) if method == "hull" else _DEPTHS)}
         # A first layer can hide one wild column behind a ReLU, or all but ignore a cast.
         table = method == "fused" and is_table(batch) and not runner.network.model_embeds
-        means = method == "fused" and summaries.channelled_parts(batch)
-        raw = [INPUT] if table or not sites else [INPUT_MEANS] if means else []
+        deep = method == "fused" and summaries.channelled_parts(batch)
+        raw = [INPUT] if table or not sites else [STATISTICS] if deep else []
     else:
         raw = [INPUT] if INPUT in names.listed(layers) else []
         sites = {} if raw and not hidden(layers) else survey.choose(hidden(layers), runner.network.layers)
@@ -45,6 +45,12 @@ def choose(probe: Probe, runner: Runner, examples: ExampleSet, layers: Any, meth
             "give the TextVectorization an output_sequence_length."
         )
     return {**dict.fromkeys(raw), **{name: site for name, site in sites.items() if name not in swayed}}
+
+
+def raw_forms(sites: summaries.Sites, batch: Any) -> dict[str, str]:
+    """Columns and statistics each have their own unit. The pixels or samples of one input share theirs."""
+    whole = "columns" if is_table(batch) else "plain"
+    return {name: whole if name == INPUT else "columns" for name, site in sites.items() if site is None}
 
 
 def is_table(batch: Any) -> bool:

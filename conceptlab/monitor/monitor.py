@@ -24,7 +24,6 @@ from conceptlab.monitor.result import DomainResult
 from conceptlab.monitor.splitting import split
 from conceptlab.report.page import paragraphs
 from conceptlab.stats import conformal
-from conceptlab.stats import groups as grouping
 from conceptlab.stats.draws import as_seed, generator
 from conceptlab.stats.threads import own_threads_only
 from conceptlab.version import VERSION
@@ -85,13 +84,12 @@ class DomainMonitor:
         runner = probe.runner(feed, [training, held_out], NO_LAYERS)
         sites = choosing.choose(probe, runner, training, layers, method)
         batch = feed.batch(training[:1])
-        form = "columns" if choosing.is_table(batch) else "plain"
-        raw = {name: form for name, site in sites.items() if site is None}
+        raw = choosing.raw_forms(sites, batch)
         plan = domain.plan(method, list(sites), raw)
         with own_threads_only():
             blocks = _finite_blocks(runner, sites, training)
             fused, references = domain.fit(blocks, plan, classes[training.rows], parts.aside, dimensions)
-            scores, sample = _held_out(fused, _finite_blocks(runner, sites, held_out), held_out)
+            scores, sample = _held_out(fused, _finite_blocks(runner, sites, held_out))
         kept = training[: domain.MOST_REFERENCES]
         settings = {
             "conceptlab": VERSION,
@@ -100,7 +98,7 @@ class DomainMonitor:
             "false_alarm_rate": rate,
             "examples": len(training),
             "held_out": len(held_out),
-            "held_out_groups": len(np.unique(held_out.groups)),
+            "grouped": parts.grouped,
             "held_out_from": "examples" if others is None else "calibration",
             "classes": None if labels is None else int(classes.max()) + 1,
             "dimensions": dimensions if method == "hull" else None,
@@ -108,7 +106,7 @@ class DomainMonitor:
         }
         from_files = kept.source.from_files
         fitted = Fitted(
-            domain=fused.calibrated(scores, held_out.groups, rate),
+            domain=fused.calibrated(scores, rate),
             places={name: site and asdict(summaries.Place.of(site, runner.network)) for name, site in sites.items()},
             inputs=attached.describe_inputs(batch),
             finder=_finder(fused, detectors.View(list(sites)[-1], raw.get(list(sites)[-1], "direction")), references),
@@ -160,7 +158,7 @@ class DomainMonitor:
     @property
     def false_alarm_range(self) -> tuple[float, float]:
         """Where the real rate lies for 95% of monitors with this many held-out examples."""
-        return conformal.real_rate(self.settings["held_out_groups"], self.settings["false_alarm_rate"])[1:]
+        return conformal.real_rate(self.settings["held_out"], self.settings["false_alarm_rate"])[1:]
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -234,16 +232,14 @@ def _finite_blocks(runner: Runner, sites: summaries.Sites, examples: ExampleSet)
         yield block
 
 
-def _held_out(
-    fused: domain.Domain, blocks: Iterator[summaries.Summaries], examples: ExampleSet
-) -> tuple[np.ndarray, summaries.Summaries]:
-    """Every example's score, and the summaries of one per group, for a drift to be measured from."""
-    sampled = np.isin(np.arange(len(examples)), grouping.firsts(examples.groups)[: checking.MOST_COMPARED])
-    scores, sample, done = [], [], 0
+def _held_out(fused: domain.Domain, blocks: Iterator[summaries.Summaries]) -> tuple[np.ndarray, summaries.Summaries]:
+    """Every example's score, and the summaries of the first ones, for a drift to be measured from."""
+    scores, sample, room = [], [], checking.MOST_COMPARED
     for block in blocks:
         scores.append(fused.scores(np, block)[0])
-        if (chosen := sampled[done : (done := done + len(scores[-1]))]).any():
-            sample.append({name: values[chosen] for name, values in block.items()})
+        if room > 0:
+            sample.append({name: values[:room] for name, values in block.items()})
+        room -= len(scores[-1])
     return np.concatenate(scores), summaries.joined(sample)
 
 

@@ -23,7 +23,8 @@ _THIN = 100
 class Split:
     training: ExampleSet  # in a random order, of which the first `aside` share no group with the rest
     aside: int
-    held_out: ExampleSet
+    held_out: ExampleSet  # one example of each group, in a random order
+    grouped: bool
     notes: list[str]
 
 
@@ -51,7 +52,9 @@ def split(examples: ExampleSet, calibration: ExampleSet | None, rate: float, rng
     aside = order <= np.searchsorted(sizes[: len(sizes) // 3], min(len(training) // 3, _MOST_ASIDE))
     first = np.flatnonzero(aside)[:_MOST_ASIDE]
     later = np.r_[np.flatnonzero(~aside), np.flatnonzero(aside)[_MOST_ASIDE:]]
-    return Split(training[np.r_[first, later]], len(first), held_out, notes)
+    held_out = held_out[np.argsort(_group_order(held_out, rng), kind="stable")]
+    single = held_out[grouping.firsts(held_out.groups)]
+    return Split(training[np.r_[first, later]], len(first), single, len(single) < len(held_out), notes)
 
 
 def _group_order(examples: ExampleSet, rng: np.random.Generator) -> np.ndarray:

@@ -22,11 +22,11 @@ def about(settings: Mapping[str, Any]) -> Iterator[str]:
         f"The monitor ({settings['method']}) watches {', '.join(settings['layers'])}, and was fitted on "
         f"{settings['examples']:,} examples."
     )
-    groups, asked = settings["held_out_groups"], settings["false_alarm_rate"]
+    groups, asked = settings["held_out"], settings["false_alarm_rate"]
     mean, low, high = map(percent, conformal.real_rate(groups, asked))
     yield (
         f"Its threshold comes from {settings['held_out']:,} held-out examples"
-        + (f" in {groups:,} groups" if groups < settings["held_out"] else "")
+        + (", one from each of as many groups" if settings["grouped"] else "")
         + f". It flags about {mean} of ordinary inputs"
         + (f" ({percent(asked)} was asked for)" if mean != percent(asked) else "")
         + f"; the real rate probably lies between {low} and {high}."
@@ -64,7 +64,7 @@ def of_inputs(result: "DomainResult") -> Iterator[str]:
 
 
 def _against_chance(result: "DomainResult", count: int) -> str:
-    rate = conformal.real_rate(result.settings["held_out_groups"], result.settings["false_alarm_rate"])[0]
+    rate = conformal.real_rate(result.settings["held_out"], result.settings["false_alarm_rate"])[0]
     beyond = result.excess_p_value <= result.settings["alpha"]
     verdict = "That is more than chance explains" if beyond else "Chance could explain that many"
     units = f"of {result.units:,} independent ones, {result.flagged_units:,} are flagged, and " * (result.units < count)

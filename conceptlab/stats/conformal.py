@@ -1,12 +1,10 @@
-"""P-values from held-out scores, which hold whatever the scores are (Vovk et al.; by group, Lee et al. 2023)."""
+"""P-values from held-out scores, which hold whatever the scores are (split conformal prediction)."""
 
 import math
 from typing import Any
 
 import numpy as np
 from scipy import stats
-
-from conceptlab.stats import groups as grouping
 
 _ROUNDING = 1e-9
 
@@ -21,19 +19,10 @@ def places(count: int, rate: float) -> int:
     return math.floor(rate * (count + 1) + _ROUNDING)
 
 
-def table(scores: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The scores in order, and the p-value of a new one that has 0, 1, 2... of them below it.
-
-    Each group has the weight of one example, however many it holds.
-    """
-    order, count = np.argsort(scores), len(np.unique(groups))
-    above = np.r_[np.cumsum(count * grouping.weights(groups)[order][::-1])[::-1], 0]
-    return scores[order], np.minimum((1 + above) / (1 + count), 1)
-
-
-def p_values(xp: Any, held_out: Any, by_place: Any, scores: Any) -> Any:
-    """From a `table`. `xp` is NumPy or `keras.ops`."""
-    return xp.take(by_place, xp.searchsorted(held_out, scores))
+def p_values(xp: Any, held_out: Any, scores: Any) -> Any:
+    """`held_out` is sorted, and has one score per group. `xp` is NumPy or `keras.ops`."""
+    count = held_out.shape[0]
+    return (1 + count - xp.searchsorted(held_out, scores)) / (1 + count)
 
 
 def real_rate(count: int, rate: float) -> tuple[float, float, float]:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 WIDEST = 2048
+_FRAME = 32
 
 
 def pooled(xp: Any, values: Any, mask: Any = None, widest: int = WIDEST) -> Any:
@@ -18,6 +19,21 @@ def pooled(xp: Any, values: Any, mask: Any = None, widest: int = WIDEST) -> Any:
         return narrowed(xp, xp.mean(values, axis=positions), widest)
     total = xp.sum(values * mask[..., None], axis=positions)
     return narrowed(xp, total / xp.maximum(xp.sum(mask, axis=positions), 1)[:, None], widest)
+
+
+def statistics(xp: Any, values: Any) -> Any:
+    """Each channel's mean and, for a signal, its log power in 17 bands (Welch's method, with no overlap)."""
+    means = pooled(xp, values)
+    if len(values.shape) != 3 or (values.shape[1] or _FRAME) < _FRAME:
+        return means
+    count, channels, steps = xp.shape(values)[1] // _FRAME, values.shape[2], np.arange(_FRAME)
+    frames = xp.transpose(values[:, : count * _FRAME] - means[:, None], (0, 2, 1))
+    # As a product, which every backend and export format has.
+    waves = np.fft.rfft(np.diag(np.sin(np.pi * steps / _FRAME) ** 2))
+    parts = xp.matmul(xp.reshape(frames, (-1, _FRAME)), np.hstack([waves.real, waves.imag]).astype(np.float32))
+    power = xp.mean(xp.reshape(parts * parts, (-1, channels, 2 * count, waves.shape[1])), axis=2)
+    rounding = 1e-9 * (xp.mean(power, axis=2) + means * means)[..., None] + 1e-20
+    return xp.concatenate([means, xp.reshape(xp.log(power + rounding), (-1, channels * waves.shape[1]))], axis=1)
 
 
 def narrowed(xp: Any, rows: Any, widest: int = WIDEST) -> Any:
