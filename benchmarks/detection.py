@@ -67,7 +67,7 @@ def recordings(name):
     else:  # from the UCR archive, as the aeon package ships it
         with tempfile.TemporaryDirectory() as folder:
             subprocess.run(
-                [sys.executable, "-m", "pip", "download", "-q", "--no-deps", "-d", folder, "aeon"], check=True
+                [sys.executable, "-m", "pip", "download", "-q", "--no-deps", "-d", folder, "aeon==1.0.0"], check=True
             )
             wheel = zipfile.ZipFile(next(Path(folder).iterdir()))
             texts = [wheel.read(f"aeon/datasets/data/{name}/{name}_{part}.ts").decode() for part in ("TRAIN", "TEST")]

@@ -34,9 +34,9 @@ def plan(method: str, layers: Sequence[str], raw: Mapping[str, str]) -> Plan:
         elif method != "fused":
             own = [(direction, method)]
         else:
-            # A direction is blind to size, so the first layer is taken as it is.
+            # A direction is blind to size, so the first and the last layer are also taken as they are.
             first = layer in raw or layer == next((one for one in layers if one not in raw), None)
-            own = [(plain, "mahalanobis")] if first else []
+            own = [(plain, "mahalanobis")] if first or layer == layers[-1] else []
             if not first or layer == layers[-1] or raw.get(layer) == "columns":
                 own += [(direction, "mahalanobis"), (direction, "neighbours")]
         found += [(view, kind, 1) for view, kind in dict.fromkeys(own)]
