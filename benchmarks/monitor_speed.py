@@ -6,6 +6,7 @@ import sys
 
 import keras
 import numpy as np
+import pandas as pd
 import photos
 from alarms import draw, network
 from PIL import Image
@@ -25,29 +26,27 @@ def attached(name, model, monitor, x, batch_size, rounds):
     ]
     low, middle, high = np.quantile([100 * (ours / bare - 1) for bare, ours in times], [0.25, 0.5, 0.75])
     each = 1000 * np.median(times, axis=0)[0] / len(x)
-    print(f"{name}, batches of {batch_size}, {each:.3g} ms each: attached, +{middle:.1f}% ({low:.1f} to {high:.1f})")
+    print(f"{name}, batches of {batch_size}, {each:.3g} ms each: attached, {middle:+.1f}% ({low:.1f} to {high:.1f})")
 
 
 def resnet():
-    model, paths = photos.resnet(), photos.files(photos.DATA / "imagenette")
+    model, paths = photos.resnet(), photos.files(photos.DATA / "imagenette")[::2]
     x = np.stack([Image.open(path).convert("RGB") for path in paths]).astype("float32")
     model.predict(x[:16], 16, verbose=0)
-    found = {}
-    seconds = {
-        "predict": timed(lambda: model.predict(x, 16, verbose=0)),
-        "fit": timed(lambda: found.update(monitor=cl.DomainMonitor.fit(model, paths))),
-        "check": timed(lambda: found["monitor"].check(paths)),
-    }
+    monitor = cl.DomainMonitor.fit(model, paths)
     thinned = keras.Sequential([model.backbone, model.pooler, keras.layers.Dropout(0.2), model.output_dense])
-    probe = cl.Probe(thinned, preprocess="torch", measure="margin")
-    seconds["uncertainty, 30 masks"] = timed(lambda: cl.uncertainty(probe, paths))
-    seconds["predict again"] = timed(lambda: model.predict(x, 16, verbose=0))
-    bare = (seconds["predict"] + seconds["predict again"]) / 2
+    jobs = {
+        "predict": lambda: model.predict(x, 16, verbose=0),
+        "fit": lambda: cl.DomainMonitor.fit(model, paths),
+        "check": lambda: monitor.check(paths),
+        "uncertainty": lambda: cl.uncertainty(cl.Probe(thinned, preprocess="torch", measure="margin"), paths),
+    }
+    seconds = pd.DataFrame({name: timed(job) for name, job in jobs.items()} for _ in range(5)).median()
     for name, one in seconds.items():
-        print(f"ResNet-18, 600 photos, {name}: {one:.1f} s, {one / bare:.2f}x")
-    print(f"A check of one photo: {min(timed(lambda: found['monitor'].check(paths[:1])) for _ in range(3)):.2f} s")
-    for batch_size in (32, 1):
-        attached("ResNet-18", model, found["monitor"], x[: 16 + 48 * (batch_size > 1)], batch_size, 15)
+        print(f"ResNet-18, {len(paths)} photos, {name}: {one:.1f} s, {one / seconds['predict']:.2f}x")
+    print(f"A check of one photo: {min(timed(lambda: monitor.check(paths[:1])) for _ in range(3)):.2f} s")
+    for batch_size, count in ((32, 32), (1, 8)):
+        attached("ResNet-18", model, monitor, x[:count], batch_size, 30)
 
 
 def fitting(count):

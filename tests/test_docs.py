@@ -27,7 +27,10 @@ def examples(page):
 def test_the_pages_examples_run(page, tmp_path, monkeypatch, rng, capsys):
     monkeypatch.chdir(tmp_path)
     body = picture_model(keras.layers.Rescaling(1 / 255)).layers[:-1]
-    keras.Sequential([keras.Input((8, 8, 3)), *body, keras.layers.Dense(1000, "softmax")]).save("model.keras")
+    head = keras.layers.Dropout(0.2), keras.layers.Dense(1000, "softmax")
+    keras.Sequential([keras.Input((8, 8, 3)), *body, *head]).save("model.keras")
+    for folder in ("train", "validation"):
+        save_pictures(Path(folder), rng.integers(256, size=(130, 10, 10, 3)))
     for folder in ("photos/zebra", "photos/horse", "photos/other", "textures/striped", "textures/dotted"):
         save_pictures(Path(folder), rng.integers(256, size=(12, 10, 10, 3)))
     findings = {

@@ -38,6 +38,16 @@ def test_sentiment(run):
     assert [row.verdict for row in deepest.values()] == ["raises", "lowers", "negligible", "negligible"]
 
 
+def test_monitor(tmp_path, monkeypatch):
+    pytest.importorskip("keras_hub", reason="needs the hub extra")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "argv", ["monitor", str(DATA)])
+    names = runpy.run_path(str(ROOT / "examples" / "monitor.py"))
+    usual, flowers = names["usual"], names["flowers"]
+    assert (usual.too_many, usual.drifted, flowers.too_many, flowers.drifted) == (False, False, True, True)
+    assert flowers.out_of_domain.mean() > 0.75
+
+
 def test_census(run):
     adjusted, names = run("census")
     assert [row.verdict for row in names["unadjusted"].findings] == ["raises", "lowers", "raises"]
