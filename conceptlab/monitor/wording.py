@@ -33,8 +33,8 @@ def about(settings: Mapping[str, Any]) -> Iterator[str]:
     )
     if settings["held_out_from"] == "examples":
         yield (
-            "If the network was trained on these very examples and has overfitted, new ones will be flagged more "
-            "often. Give `calibration` data that it never trained on."
+            "If the network was trained on these very examples and has overfitted, that rate is off, and any new "
+            "batch may seem to have drifted. Give `calibration` data that it never trained on."
         )
 
 
@@ -81,6 +81,8 @@ def of_drift(result: "DomainResult") -> Iterator[str]:
         return
     where = f", at {', '.join(result.drift_layers)}" if result.drift_layers else ""
     yield f"The batch as a whole has drifted from the held-out examples{where} (p = {result.drift_p_value:.2g})."
+    if result.settings["held_out_from"] == "examples" and result.settings["layers"][0] not in result.drift_layers:
+        yield "Overfitting alone can cause that, if the network was trained on the examples that were held out."
     for row in result.directions.to_dict("records"):
         if row["moved"]:
             share = f"{'' if row['share'] >= _MUCH_OF_THE_MOVE else 'only '}{row['share']:.0%}"
