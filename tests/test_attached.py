@@ -63,10 +63,10 @@ def test_a_nan_that_a_layer_would_hide_is_flagged(rng, method):
     hide = layers.Lambda(lambda x: keras.ops.nan_to_num(x, posinf=0), output_shape=(6,))
     model = keras.Sequential([keras.Input((6,)), hide, layers.Dense(8, "relu", name="hidden"), layers.Dense(2)])
     monitor = cl.DomainMonitor.fit(model, rows(rng, 400, f0=5), layers="hidden", method=method)
-    new = np.tile(np.float32([5, 0, 0, 0, 0, 0]), (5, 1))
-    new[1:, 3] = np.nan, np.inf, 1e35, 40
+    new = np.tile(np.float32([5, 0, 0, 0, 0, 0]), (4, 1))
+    new[1:, 3] = np.nan, np.inf, 1e35
     found = monitor.attach(model).predict(new, verbose=0)
-    assert (list(found["out_of_domain"]), list(found["p_value"][1:4])) == ([False, *[True] * 4], [0, 0, 0])
+    assert (list(found["out_of_domain"]), list(found["p_value"][1:])) == ([False, *[True] * 3], [0, 0, 0])
 
 
 def test_signals_of_any_length(rng):

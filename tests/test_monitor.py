@@ -81,7 +81,7 @@ def test_calibration_that_repeats_the_examples_is_left_out(probe, rng):
     monitor = fit(probe, x, calibration=np.r_[x[:100], new])
     assert monitor.settings["held_out"] == 150
     assert "among the examples: 100" in monitor.notes[0]
-    with pytest.raises(cl.ConceptLabError, match=r"at least 99 .* there are 0.*among the examples: 300"):
+    with pytest.raises(cl.ConceptLabError, match=r"among the examples: 300.*at least 99 .* there are 0"):
         fit(probe, x, calibration=x)
     patients = fit(
         probe, cl.Examples(x, groups=np.arange(300)), calibration=cl.Examples(new, groups=np.arange(280, 430))

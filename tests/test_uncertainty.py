@@ -115,7 +115,7 @@ def test_a_list_of_models(rng):
     effects = 0.95 * scales * (MARGIN @ (concept.mean(axis=0) - background.mean(axis=0)))
     found = result.concepts[["effect", "effect_spread", "positive"]].iloc[0]
     np.testing.assert_allclose(found, [effects.mean(), effects.std(ddof=1), 2 / 3], rtol=1e-3)
-    assert "its sign is unsure" in result.sentences[-1]
+    assert "its sign is unsure" in result.sentences[-2]
 
 
 def test_a_planted_shift_and_controls(rng):
@@ -153,7 +153,7 @@ def test_bad_input(rng, tmp_path):
     hidden(x)
     for message, call in {
         "has no dropout": lambda: cl.uncertainty(linear(), x),
-        "Dropout changed nothing": lambda: cl.uncertainty(hidden, x),
+        "only `if training`": lambda: cl.uncertainty(hidden, x),
         "two or more": lambda: cl.uncertainty([model], x),
         "weights of its own": lambda: cl.uncertainty([linear(), linear()], x),
         "for one task": lambda: cl.uncertainty([model, regression()], x),

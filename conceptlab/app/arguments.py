@@ -5,7 +5,7 @@ import os
 import re
 import sys
 from collections.abc import Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -69,8 +69,12 @@ def examples_with(text: str, groups: str | None = None, limit: int | None = None
     if isinstance(labels, str) and (folder := Path(text).expanduser()).is_dir():
         if labels != "subfolder":
             raise ConceptLabError('The groups of a folder are "subfolder" or "file.py:function".')
-        labels = lambda path: next(iter(path.relative_to(folder).parent.parts), None)  # noqa: E731
+        labels = partial(subfolder, folder)
     return examples(text, groups=labels, limit=limit)
+
+
+def subfolder(folder: Path, path: Path) -> str | None:
+    return next(iter(path.relative_to(folder).parent.parts), None)
 
 
 def name_of(source: str) -> str:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -50,7 +51,7 @@ def monitor() -> None:
 @options.source("--calibration", "Ordinary data that the network never trained on.", required=False)
 @options.output("--out", "Where to save the monitor.", required=True)
 @click.option("--false-alarm-rate", type=float, help="The share of ordinary inputs that may be flagged. Default: 0.01.")
-@click.option("--labels", metavar="COLUMN", help="The column of classes, if there is one.")
+@click.option("--labels", metavar="HOW", help="A table's column of classes, or subfolder.")
 @click.option("--layer", "layers", multiple=True, metavar="NAME", help="Repeat for more. By default, first to last.")
 @click.option("--method", type=click.Choice(["fused", "mahalanobis", "neighbours", "hull"]), help="Default: fused.")
 @click.option("--dimensions", type=int, help="Of the hull. Default: 4.")
@@ -62,7 +63,12 @@ def fit(model: str, examples: str, calibration: str | None, out: Path, as_json: 
         raise ConceptLabError(
             f"--out {out} names a model file. Give the monitor a file of its own, such as monitor.cl."
         )
+    _check_apart({"out": out}, model, examples, calibration)
     found = _sources(given, examples, calibration)
+    if given["labels"] == "subfolder" and (folder := Path(examples).expanduser()).is_dir():
+        from conceptlab.app.arguments import subfolder
+
+        given["labels"] = partial(subfolder, folder)
     load_keras()
     with working("Loading the model"):
         probe = _probe(model, given, {})
@@ -91,11 +97,7 @@ def check(
 ) -> None:
     """Check new inputs to MODEL. Exits with 1 on drift, or if more are flagged than chance explains."""
     paths = {name: given.pop(name) for name in ("save", "html", "csv")}
-    for name, path in paths.items():
-        if path and path.expanduser().resolve() in [
-            Path(one).expanduser().resolve() for one in (model, saved, examples)
-        ]:
-            raise ConceptLabError(f"--{name} would overwrite {path}, which this command reads. Choose another name.")
+    _check_apart(paths, model, saved, examples, *cavs)
     (found,) = _sources(given, examples)
     load_keras()
     with working("Loading the model"):
@@ -107,6 +109,12 @@ def check(
     click.echo(json.dumps(result.to_dict(), indent=1) if as_json else result)
     options.write(result, **paths)
     result.expect_in_domain(every=every)
+
+
+def _check_apart(written: dict[str, Path | None], *read: str | None) -> None:
+    for name, path in written.items():
+        if path and path.expanduser().resolve() in [Path(one).expanduser().resolve() for one in read if one]:
+            raise ConceptLabError(f"--{name} would overwrite {path}, which this command reads. Choose another name.")
 
 
 def _set(given: dict[str, Any]) -> dict[str, Any]:

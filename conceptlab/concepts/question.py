@@ -94,7 +94,7 @@ class Question:
             inquiry = Inquiry(runner, study, measures, options)
             summaries = inquiry.summaries()
             gallery = Gallery(runner, study.background, inquiry.inputs, summaries) if illustrated else None
-            remoteness = Remoteness([inquiry.background, *inquiry.inputs], runner.shapes) if illustrated else None
+            remoteness = Remoteness([inquiry.background, *inquiry.inputs], runner) if illustrated else None
             for comparison in study.comparisons:
                 found, directions = inquiry.test(comparison)
                 if remoteness and comparison.concept.kind != "edit":

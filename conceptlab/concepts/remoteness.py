@@ -6,9 +6,10 @@ import numpy as np
 
 from conceptlab.concepts.evidence import Observed
 from conceptlab.concepts.finding import Remote
+from conceptlab.model.runner import Runner
 from conceptlab.monitor import domain
 from conceptlab.stats import groups as grouping
-from conceptlab.stats.summaries import pooled
+from conceptlab.stats.summaries import channels_last, pooled
 
 _FEWEST = 30  # independent ordinary examples
 _FAR = 3  # beyond the strangest held-out example, on a scale on which 3 is twenty times as rare
@@ -19,8 +20,8 @@ _WIDEST = 512
 class Remoteness:
     """A small monitor, fitted on the activations that the study has at hand."""
 
-    def __init__(self, ordinary: Sequence[Observed], shapes: dict[str, tuple[int, ...]]) -> None:
-        self._shapes, self._domain = shapes, None
+    def __init__(self, ordinary: Sequence[Observed], runner: Runner) -> None:
+        self._shapes, self._channels_first, self._domain = runner.shapes, runner.network.channels_first, None
         sizes = [len(next(iter(one.sample.values()))) for one in ordinary]
         ids, groups = (
             np.concatenate([getattr(one.examples, name)[:size] for one, size in zip(ordinary, sizes, strict=True)])
@@ -33,7 +34,7 @@ class Remoteness:
         held_out, training = np.split(order, [len(order) // 3])
         found = self._summaries(ordinary, None)
         block = {layer: values[training] for layer, values in found.items()}
-        plan = domain.plan("fused", list(shapes), {})
+        plan = domain.plan("fused", list(runner.shapes), {})
         self._domain = domain.fit([block], plan, np.zeros(len(training), int), len(training) // 3, 0)[0]
         self._limit = self._domain.scores(np, found)[0][held_out].max() + _FAR
 
@@ -47,7 +48,7 @@ class Remoteness:
 
     def _summaries(self, sets: Sequence[Observed], most: int | None) -> dict[str, np.ndarray]:
         def of(row: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-            return pooled(np, row.reshape(1, -1, shape[-1]) if shape[1:] else row[None], widest=_WIDEST)
+            return pooled(np, channels_last(np, row.reshape(1, *shape), self._channels_first), widest=_WIDEST)
 
         return {
             layer: np.concatenate([of(row, shape) for one in sets for row in one.sample[layer].rows[:most]])

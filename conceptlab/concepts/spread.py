@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _LISTED = 10
-_NEARLY_ALL = 0.95
+_NEARLY_ALL, _SPLIT = 0.95, 0.8 + 1e-9
 _PLOT_ROWS = 7
 
 
@@ -48,15 +48,17 @@ class UncertaintyResult:
         rows, draws = self._inputs, f"{self.settings['draws']} {self.method}"
         spread = f"by a standard deviation of {rows['spread'].median():.2g} for a typical input"
         if self.classifies:
-            split = f"disagree about the decision for {(rows['agreement'] < 1).sum():,} of {len(rows):,} inputs"
-            found = [f"The {draws} {split}. Its probability varies {spread}."]
+            split = f"{(rows['agreement'] <= _SPLIT).sum():,} of {len(rows):,} inputs"
+            found = [
+                f"For {split}, a fifth or more of the {draws} make another decision. Its probability varies {spread}."
+            ]
         else:
             found = [f"Over {draws}, the output varies {spread}."]
         if self.less_sure is not None:
             verdict = "The model is less sure of these inputs than" if self.less_sure else _NO_SIGN
             found.append(
-                f"{verdict} of the background: an input is the more uncertain one in {self.share_above:.0%} of "
-                f"pairs (p = {self.p_value:.2g})."
+                f"{verdict} of the background: on average, an input is more uncertain than "
+                f"{self.share_above:.0%} of it (p = {self.p_value:.2g})."
             )
         for row in self.concepts.to_dict("records"):
             sure = row["positive"] >= _NEARLY_ALL or row["positive"] <= 1 - _NEARLY_ALL
@@ -64,6 +66,8 @@ class UncertaintyResult:
                 f"The effect of '{row['concept']}' is {row['effect']:+.3g}, give or take {row['effect_spread']:.2g}, "
                 f"and positive in {row['positive']:.0%} of the {draws}{'' if sure else ', so its sign is unsure'}."
             )
+        if len(self.concepts):
+            found.append("That is for these very examples. Whether a random set would do as much is for tcav to test.")
         return found
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":

@@ -72,6 +72,8 @@ def uncertainty(
     first = members[0]
     if len({(member.classes, member.width, member.measure.kind) for member in members}) > 1:
         raise ConceptLabError("The models differ in the number or kind of their outputs. Give models for one task.")
+    if len({str(np.array(probe.class_names)) for probe in probes if probe.class_names is not None}) > 1:
+        raise ConceptLabError("The models have different class_names. Give all the same classes, in the same order.")
     seeds = generator(seed, "dropout").integers(2**30, size=(samples, 2), dtype=np.int32)
     frames, sensitivities = [], []
     for index in range(len(sources)):
@@ -137,6 +139,11 @@ class _Member:
         examples, runner = self.sets[index], self._runner.at({}) if index else self._runner
         if not dropout.layers_with_dropout(runner.network):
             raise ConceptLabError("The model has no dropout. Pass a list of models, trained from different seeds.")
+        if skipped := dropout.never_called(runner.network, runner.survey):
+            raise ConceptLabError(
+                f"The model calls the dropout in {skipped[0]!r} only `if training`, or never, so its spread would be "
+                "too small. Call it always, or pass a list of models."
+            )
 
         def keep(row: Row) -> tuple[dict[str, np.ndarray], np.ndarray]:
             scores = {entry: row.scores[entry] for entry in self.measure.reads}
@@ -149,10 +156,7 @@ class _Member:
             decisions = self._decisions({name: np.concatenate(one) for name, one in scores.items()}, examples.role)
             yield decisions.reshape(len(seeds), -1, decisions.shape[1]), np.stack([along for _, along in passes])
         if not varied:
-            raise ConceptLabError(
-                "Dropout changed nothing in the target: the model may call it only `if training`. "
-                "Call it always, or pass a list of models."
-            )
+            raise ConceptLabError("Dropout changed nothing in the target. Ask about another, or pass a list of models.")
 
     def spread(self, decisions: np.ndarray) -> pd.DataFrame:
         """A row per example, from draws x examples x classes."""

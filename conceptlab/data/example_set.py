@@ -88,6 +88,16 @@ class ExampleSet:
             warnings.warn(note, stacklevel=4)
         return self
 
+    def most_copies(self) -> int:
+        """How often the commonest example occurs."""
+        return int(np.unique(self.ids, return_counts=True)[1].max())
+
+    def with_copies_kept(self) -> "ExampleSet":
+        """Equal examples count as different ones, as equal table rows do."""
+        pairs = zip(self.ids.tolist(), self.groups, strict=True)
+        ids = np.array(_numbered([f"{one!a} {label!a}" for one, label in pairs]), "S32")
+        return replace(self, ids=ids, bare_ids=ids)
+
     def outside(self, other: "ExampleSet") -> np.ndarray:
         """Which of these examples are not in `other`."""
         return ~np.isin(self.ids, other.ids)

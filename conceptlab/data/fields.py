@@ -11,7 +11,7 @@ import pandas as pd
 
 from conceptlab.data import batches, listed_files
 from conceptlab.data.batches import Table
-from conceptlab.data.sheets.columns import as_values
+from conceptlab.data.sheets.columns import as_values, find_column, has_column
 from conceptlab.data.sources import LONGEST_ROW
 from conceptlab.errors import ConceptLabError
 
@@ -27,6 +27,7 @@ class Wanted:
     width: int | None = None  # of its one flat input
     own_preprocess: bool = False  # a user's function decides
     gaps: bool = False  # blank cells are let through
+    columns: Sequence[str] = ()  # that the model is known to take, in order
 
     @property
     def one_picture(self) -> bool:
@@ -61,6 +62,8 @@ class Sheet:
             return replace(self, gaps=True).select(wanted)
         if self.files:
             return self._with_files(wanted)
+        if wanted.columns and not self.features and all(has_column(self.frame, name) for name in wanted.columns):
+            return replace(self, features=[find_column(self.frame, name) for name in wanted.columns]).select(wanted)
         names = list(self.features or (name for name in self.frame if name not in self.set_aside))
         if not wanted.own_preprocess and wanted.names and set(wanted.names) <= set(self.features or self.frame):
             if not wanted.pictures:

@@ -72,6 +72,15 @@ def overlapped(work: Callable[[Any], Any], batches: Sequence[Any]) -> Iterator[A
         yield from (job.result() for job in running)
 
 
+@contextmanager
+def seeded(seed: Any) -> Iterator[None]:
+    """On torch, a Dropout with no seed of its own draws from the global generator. That is put back afterwards."""
+    with torch.random.fork_rng() if NAME == "torch" else nullcontext():
+        if NAME == "torch":
+            torch.manual_seed(int(seed))
+        yield
+
+
 def has_own_graphs(layers: Sequence[Any]) -> bool:
     """Does a layer use `tf.function`? Its graph would skip a shadow, or keep one for good."""
     return NAME == "tensorflow" and any(

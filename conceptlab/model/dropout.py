@@ -1,6 +1,7 @@
 """Switches dropout on for a pass, and nothing else that training would: no batch statistics, no augmentation."""
 
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import partial
 from itertools import count, takewhile
 from typing import Any
@@ -19,13 +20,20 @@ _DROPOUTS = (keras.layers.Dropout, keras.layers.GaussianDropout, keras.layers.Al
 def _has_dropout(layer: Any) -> bool:
     if isinstance(layer, _DROPOUTS):
         return layer.rate > 0
+    if isinstance(layer, keras.layers.Attention):
+        return layer.dropout > 0
     return hasattr(layer, "get_recurrent_dropout_mask") and max(layer.dropout, layer.recurrent_dropout) > 0
 
 
 def layers_with_dropout(network: Network) -> dict[str, Any]:
-    """Dropout layers and recurrent cells, by path."""
+    """Dropout layers, plain attention layers and recurrent cells, by path."""
     layers = names.layer_paths(network.model, inside_loops=True)
     return {path: layer for path, layer in layers.items() if _has_dropout(layer)}
+
+
+def never_called(network: Network, survey: Survey) -> list[str]:
+    """Those that the model calls only `if training`."""
+    return [path for path in layers_with_dropout(network) if path in network.layers and not survey.calls[path]]
 
 
 def last_site_before(network: Network, survey: Survey) -> Site | None:
@@ -40,12 +48,14 @@ def switched_on(network: Network, program: backend.Program) -> backend.Program:
 
     All examples share them, so that a pass is one thinned network, and no result depends on its batch.
     """
-    found = layers_with_dropout(network)
-    cells = {path: layer for path, layer in found.items() if not isinstance(layer, _DROPOUTS)}
+    found = layers_with_dropout(network).values()
+    plain, others = ([layer for layer in found if isinstance(layer, _DROPOUTS) == kind] for kind in (True, False))
+    cells = [layer for layer in others if not isinstance(layer, keras.layers.Attention)]
+    # Keras's own recurrent layers have a faster way that goes past their cell.
     loops = [
         layer
-        for path, layer in names.layer_paths(network.model, inside_loops=True).items()
-        if isinstance(layer, keras.layers.RNN) and any(cell.startswith(f"{path}/") for cell in cells)
+        for layer in names.layer_paths(network.model, inside_loops=True).values()
+        if isinstance(layer, keras.layers.LSTM | keras.layers.GRU) and _has_dropout(layer.cell)
     ]
 
     def run(rows: Any, fixed: Any) -> Any:
@@ -62,15 +72,15 @@ def switched_on(network: Network, program: backend.Program) -> backend.Program:
                 shift = original(0 * one, training=True)
                 return inputs * (original(one, training=True) - shift) + shift
 
-        wrappers: list[tuple[Any, str, Wrapper]] = [(layer, "call", _in_training) for layer in loops]
-        wrappers += [(layer, "call", partial(thin, layer)) for path, layer in found.items() if path not in cells]
-        for cell in cells.values():
-            wrappers += [
-                (cell.seed_generator, "next", partial(next_seed, cell.seed_generator.state.dtype)),
-                (cell, "get_dropout_mask", _for_one_example),
-                (cell, "get_recurrent_dropout_mask", _for_one_example),
-            ]
-        with shadowed(wrappers):
+        wrappers: list[tuple[Any, str, Wrapper]] = [(layer, "call", partial(thin, layer)) for layer in plain]
+        wrappers += [(layer, "call", _in_training) for layer in (*others, *loops)]
+        wrappers += [(one.seed_generator, "next", partial(next_seed, one.seed_generator.state.dtype)) for one in others]
+        for method in ("get_dropout_mask", "get_recurrent_dropout_mask"):
+            wrappers += [(cell, method, _for_one_example) for cell in cells]
+        with shadowed(wrappers), backend.seeded(fixed["seed"][0]), ExitStack() as undo:
+            for cell in cells:  # Keras forgets the masks only of cells that it knows of
+                undo.callback(cell.reset_dropout_mask)
+                undo.callback(cell.reset_recurrent_dropout_mask)
             return program(rows, fixed)
 
     return run

@@ -39,10 +39,10 @@ class Feed:
         self.scaling = self.preprocess if isinstance(self.preprocess, str) else None
         self._wanted = Wanted(self._slots.names, self._pictures.positions, self._slots.width, callable(self.preprocess))
 
-    def read(self, source: Any, role: str, *, gaps: bool = False) -> ExampleSet:
-        """With `gaps`, blanks and NaNs are let through, for `unfit` to find."""
+    def read(self, source: Any, role: str, *, gaps: bool = False, columns: Sequence[str] = ()) -> ExampleSet:
+        """With `gaps`, blanks and NaNs are let through, for `unfit` to find. A table that has `columns` gives those."""
         with within(role):
-            contents = Examples(source).contents(replace(self._wanted, gaps=gaps))
+            contents = Examples(source).contents(replace(self._wanted, gaps=gaps, columns=columns))
             found = ExampleSet.of(role, self._source(contents.examples), contents.groups)
             if not (gaps or isinstance(found.source, Pictures)):
                 self.check(found)

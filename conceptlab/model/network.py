@@ -94,6 +94,11 @@ class Network:
         """Are some of its inputs codes, such as tokens, whose size means nothing?"""
         return any(isinstance(layer, keras.layers.Embedding) for layer in self.layers.values())
 
+    @property
+    def channels_first(self) -> bool:
+        weighted = (layer for layer in self.layers.values() if layer.weights)
+        return any(getattr(layer, "data_format", None) == "channels_first" for layer in weighted)
+
     def program(self, function: backend.Program) -> backend.Program:
         if self.own_graphs or getattr(self.model, "run_eagerly", False):
             return backend.eager(function, self.own_graphs)

@@ -34,7 +34,7 @@ def check_ignored(short: Network, long: Network, batch: Any) -> None:
     """If padding moves the outputs, one long text anywhere in a question would shrink every effect."""
     for one, other in zip(*(float_parts(trace(network, batch).outputs) for network in (short, long)), strict=True):
         one, other = backend.to_numpy(one), backend.to_numpy(other)
-        if one.shape == other.shape and not np.allclose(one, other, rtol=1e-4, atol=1e-12):
+        if one.shape == other.shape and not np.allclose(one, other, rtol=1e-4, atol=1e-12, equal_nan=True):
             raise ConceptLabError(
                 "The model's output for a text depends on the longest text in its batch, so its effects have no one "
                 "size. Give its TextVectorization an output_sequence_length, or its Embedding mask_zero=True."

@@ -23,7 +23,7 @@ from conceptlab.model.shadow import LOCK
 from conceptlab.model.survey import survey
 from conceptlab.model.targets import Target
 
-_MOST_STATES = 4
+_MOST_STATES, _MOST_PAIRS = 4, 5
 _OPTIONS = ("preprocess", "forward", "resize")
 NO_LAYERS = object()  # for a runner that needs only the outputs, or is given its layers later
 
@@ -80,7 +80,7 @@ class Probe:
             )
         self.model = model
         self._forward, self._preprocess, self._resize = forward, preprocess, resize
-        self._measure, self._class_names, self._batch_size = measure, class_names, batch_size
+        self._measure, self.class_names, self._batch_size = measure, class_names, batch_size
         self._cache = Cache(cache)
         self._states: dict[str, State] = {}
 
@@ -159,7 +159,12 @@ class Probe:
         self._cache.clear_memory()
 
     def measure(self, runner: Runner, target: Target) -> Measure:
-        return resolve(target, runner.survey, self._measure, self._class_names)
+        if not runner.survey.finite:
+            raise ConceptLabError(
+                "The model's outputs are NaN or infinite for the first and last examples. Check its weights and their "
+                "scaling, and remove any empty text."
+            )
+        return resolve(target, runner.survey, self._measure, self.class_names)
 
     def describe(self) -> dict[str, Any]:
         """The model and how it was run, as saved results record them."""
@@ -188,7 +193,9 @@ class Probe:
             return Network(self.model, names.layer_paths(self.model), self._forward, text_length)
 
     def _runner(self, feed: Feed, sets: Sequence[ExampleSet], layers: Any, text_length: int) -> Runner:
-        state = self._state(feed, feed.batch(sets[0][[0, -1]]), text_length)
+        for at in range(min(len(sets[0]), _MOST_PAIRS)):  # an empty text, for one, can make a model give NaN
+            if (state := self._state(feed, feed.batch(sets[0][[at, -1 - at]]), text_length)).survey.finite:
+                break
         sites = {} if layers is NO_LAYERS else state.survey.choose(layers, state.network.layers)
         runner = Runner(state, feed, self._cache, sites, self._batch_size or state.survey.batch_size)
         for examples in sets:
@@ -203,7 +210,7 @@ class Probe:
         computation = fingerprint.of_computation(network, pair, feed.preprocessor, feed.scaling)
         key = xxhash.xxh3_128_hexdigest(f"{computation} {signature(pair)} {text_length}".encode())
         with LOCK:
-            if key not in self._states:
+            if key not in self._states or not self._states[key].survey.finite:
                 state = State(key, network, survey(network, pair), signature(pair))
                 self._states = dict(list(self._states.items())[1 - _MOST_STATES :]) | {key: state}
             return self._states[key]

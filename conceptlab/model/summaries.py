@@ -11,10 +11,11 @@ from keras import ops, tree
 
 from conceptlab.data import batches
 from conceptlab.data.example_set import ExampleSet
+from conceptlab.data.sources import LONGEST_ROW
 from conceptlab.errors import ConceptLabError
 from conceptlab.model.network import Network, Site
 from conceptlab.model.runner import Runner
-from conceptlab.stats.summaries import narrowed, pooled, statistics
+from conceptlab.stats.summaries import channels_last, narrowed, pooled, statistics
 
 INPUT, STATISTICS = "input", "input statistics"  # the model's own inputs, whole and in a few numbers
 Sites = Mapping[str, Site | None]  # None for those two
@@ -69,10 +70,18 @@ def numeric_parts(batch: Any) -> list[Any]:
     return [part for part in tree.flatten(batch) if not is_text(part)]
 
 
-def channelled_parts(batch: Any) -> list[Any]:
-    """Pictures, signals and the like."""
-    reals = [part for part in numeric_parts(batch) if keras.backend.is_float_dtype(part.dtype)]
-    return [part for part in reals if len(part.shape) > 2 and (part.shape[-1] or math.inf) <= _MOST_CHANNELS]
+def described_parts(xp: Any, network: Network, batch: Any) -> list[Any]:
+    """The inputs that `STATISTICS` covers, with their channels last: pictures, signals, and columns beside others."""
+    found, several = [], len(tree.flatten(batch)) > 1
+    for part in numeric_parts(batch):
+        shape = tuple(part.shape[1:])
+        planes = len(shape) == 3 and shape[0] in (1, 3) and shape[2] not in (1, 3, 4)
+        part = channels_last(xp, part, network.channels_first or planes)
+        most = _MOST_CHANNELS if shape[1:] else LONGEST_ROW * several
+        width = part.shape[-1] if shape else 1
+        if keras.backend.is_float_dtype(part.dtype) and isinstance(width, int) and width <= most:
+            found.append(part)
+    return found
 
 
 def summarise(network: Network, sites: Sites, batch: Any, *, outputs: bool = False) -> tuple[Any, Summaries]:
@@ -83,15 +92,19 @@ def summarise(network: Network, sites: Sites, batch: Any, *, outputs: bool = Fal
     # keras-hub's text models carry their mask beside the tokens.
     padding = batch.get("padding_mask") if isinstance(batch, dict) else None
 
+    first = network.channels_first
+
     def raw(name: str) -> Any:
         if name == STATISTICS:
-            return ops.concatenate(
-                [statistics(ops, ops.cast(one, "float32")) for one in channelled_parts(batch)], axis=1
-            )
+            described = described_parts(ops, network, batch)
+            return ops.concatenate([statistics(ops, ops.cast(one, "float32")) for one in described], axis=1)
         parts = [ops.reshape(ops.cast(one, "float32"), (-1, math.prod(one.shape[1:]))) for one in numeric_parts(batch)]
         return narrowed(ops, ops.concatenate(parts, axis=1))
 
-    return found, {name: _Pool()(caught[site], padding) if site else raw(name) for name, site in sites.items()}
+    return found, {
+        name: _Pool()(channels_last(ops, caught[site], first), padding) if site else raw(name)
+        for name, site in sites.items()
+    }
 
 
 def blocks(runner: Runner, sites: Sites, examples: ExampleSet) -> Iterator[Summaries]:

@@ -14,7 +14,7 @@ from conceptlab.errors import ConceptLabError, gist
 from conceptlab.model import backend, names
 from conceptlab.model.blocks import default_sites
 from conceptlab.model.heads import Head, find_heads
-from conceptlab.model.network import Network, Site
+from conceptlab.model.network import Network, Site, float_parts
 from conceptlab.model.trace import Step, Trace, trace
 
 # With two batches under way at once, larger ones take more memory and are hardly faster on a CPU.
@@ -38,6 +38,7 @@ class Survey:
     heads: list[Head]
     outputs: Any  # the structure of the model's outputs
     batch_size: int
+    finite: bool  # were the outputs? If not, what the heads are could not be told
 
     def choose(self, wanted: Any, layers: dict[str, Any]) -> dict[str, Site]:
         """The sites that the user asked for, in order of depth, each under the name to report it by."""
@@ -105,7 +106,8 @@ def survey(network: Network, pair: Any) -> Survey:
     batch_size = int(np.clip(2 ** round(math.log2(_NUMBERS_PER_BATCH / numbers)), 1, _LARGEST_BATCH))
     structure = tree.map_structure(lambda _: 0, first.outputs)
     defaults = default_sites(network, pair, first, heads, layers)
-    return Survey(layers, calls, defaults, heads, structure, batch_size)
+    finite = all(np.isfinite(backend.to_numpy(part).astype(float)).all() for part in float_parts(first.outputs))
+    return Survey(layers, calls, defaults, heads, structure, batch_size, finite)
 
 
 def _has_rows(step: Step) -> bool:

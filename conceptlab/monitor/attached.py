@@ -51,18 +51,40 @@ class Monitored(keras.Layer):
         scores = domain.scores(ops, found)[0]
         for part in float_parts(inputs):  # a ReLU or a maximum can hide a NaN from every layer
             total = ops.sum(ops.reshape(ops.cast(part, "float32"), (ops.shape(part)[0], -1)), axis=1)
-            scores = ops.where(ops.isfinite(total), scores, np.inf)
+            scores = ops.where(ops.abs(total) < np.inf, scores, np.inf)
         p_values, out = domain.judge(ops, scores)
         return _by_name(self.model, outputs) | dict(zip(_ADDED, (out, p_values), strict=True))
 
-    def get_config(self) -> dict[str, Any]:
+    def compute_output_spec(self, inputs: Any) -> dict[str, Any]:
+        """Without a pass: while a file loads, a tokenizer has no vocabulary yet."""
+        model = self.model
+        own = model.output if isinstance(model, keras.Function) else model.compute_output_spec(inputs)
+        own = tree.map_structure(lambda part: keras.KerasTensor(part.shape, part.dtype), own)
+        added = (keras.KerasTensor((None,), dtype) for dtype in ("bool", "float32"))
+        return _by_name(model, own) | dict(zip(_ADDED, added, strict=True))
+
+    def check_weights(self) -> None:
         if fingerprint.of_weights(self.model) != self._own_config["fitted_on"]:
             raise ConceptLabError("The model's weights have changed since its monitor was fitted. Fit it again.")
+
+    def get_config(self) -> dict[str, Any]:
+        self.check_weights()
         return {"name": self.name, "model": keras.saving.serialize_keras_object(self.model), **self._own_config}
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "Monitored":
         return cls(**config | {"model": keras.saving.deserialize_keras_object(config["model"])})
+
+
+@keras.saving.register_keras_serializable("conceptlab")
+class MonitoredModel(keras.Model):
+    def __init__(self, inputs: Any, outputs: Any, name: str | None = None, **kwargs: Any) -> None:
+        """Keras saves a subclass as a graph of layers only if it takes just these arguments."""
+        super().__init__(inputs, outputs, name=name, **kwargs)
+
+    def export(self, *args: Any, **kwargs: Any) -> Any:
+        self.layers[-1].check_weights()
+        return super().export(*args, **kwargs)
 
 
 def describe_inputs(batch: Any) -> dict[str, Any]:
@@ -83,7 +105,7 @@ def attach(model: Any, fitted: Fitted) -> Any:
         weight.assign(arrays[weight.name].astype(np.float32))
     inputs = _inputs(model, fitted.inputs)
     try:
-        return keras.Model(inputs, layer(inputs), name=f"{model.name}_monitored")
+        return MonitoredModel(inputs, layer(inputs), name=f"{model.name}_monitored")
     except Exception as error:
         raise ConceptLabError(f"Keras cannot build a model with the monitor attached ({gist(error)}).") from error
 

@@ -1,48 +1,64 @@
 """Puts new examples to a fitted monitor: each on its own, and all as a batch."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from conceptlab.data.batches import Table, as_matrix, is_text
 from conceptlab.data.example_set import ExampleSet, prepare
+from conceptlab.data.sheets.columns import has_column
 from conceptlab.errors import ConceptLabError
 from conceptlab.model import names, summaries
+from conceptlab.model.feed import Feed
+from conceptlab.model.network import Network
 from conceptlab.model.probe import NO_LAYERS, Probe
 from conceptlab.monitor import exhibits
+from conceptlab.monitor.detectors import View
 from conceptlab.monitor.fitted import Fitted
 from conceptlab.monitor.result import DomainResult
+from conceptlab.monitor.splitting import recurs
 from conceptlab.stats import conformal, drift
 from conceptlab.stats import groups as grouping
 from conceptlab.stats.draws import generator
-from conceptlab.stats.summaries import pooled
+from conceptlab.stats.summaries import channels_last, pooled
 
 MOST_COMPARED = 1000  # examples of each side, in the test for drift
 FEWEST_FOR_DRIFT = 5
 MOST_DRAWS = 1_000_000
 _NEAREST = 3
+_FAR = 3  # standard deviations
 _DIRECTION_COLUMNS = ["concept", "layer", "shift", "share", "p_adjusted", "moved"]
 
 
 def check(
     fitted: Fitted, probe: Probe, source: Any, cavs: Any, alpha: float, seed: int, references: ExampleSet | None
 ) -> DomainResult:
-    cavs = [] if cavs is None else names.listed(cavs)
+    cavs = [] if cavs is None else names.listed(cavs.values() if isinstance(cavs, Mapping) else cavs)
     tests = 2 + bool(cavs)  # that share `alpha`
     if (draws := math.ceil(5 * tests / alpha)) > MOST_DRAWS:
         raise ConceptLabError(f"alpha={alpha} needs over {MOST_DRAWS:,} draws. Raise it.")
     network = probe.network()
     sites = {name: place and summaries.Place(**place).site(network) for name, place in fitted.places.items()}
-    directions = [_direction(cav, probe, sites, network.layers) for cav in cavs]
+    directions = [_direction(cav, probe, sites, network) for cav in cavs]
     feed = probe.feed()
-    examples = feed.read(source, "the inputs", gaps=True)
-    (prepared,) = prepare([examples])
+    examples = feed.read(source, "the inputs", gaps=True, columns=fitted.inputs["columns"])
+    ours, theirs = column_names(feed, examples), fitted.inputs["columns"]
+    if (
+        ours
+        and theirs
+        and not all(has_column(pd.DataFrame(columns=[one]), name) for one, name in zip(ours, theirs, strict=False))
+    ):
+        raise ConceptLabError(f"The monitor was fitted on the columns {theirs}, and the inputs have {ours}.")
+    # A camera that is stuck on one frame has not given a single input.
+    each_counts = fitted.settings["copies_kept"] or recurs(examples, FEWEST_FOR_DRIFT)
+    (prepared,) = prepare([examples.with_copies_kept() if each_counts else examples])
     unfit = feed.unfit(examples)
     usable = prepared[~unfit[prepared.rows]]
     # The sets are in an order as good as random, so each group's first example is a fair one.
-    units = usable.rows[grouping.firsts(usable.groups)]
+    units = usable.rows[grouping.one_of_each(usable.groups, generator(seed, "groups"))]
     compared = np.isin(examples.rows, units[:MOST_COMPARED])
 
     columns = _Columns(fitted, len(examples))
@@ -56,6 +72,8 @@ def check(
             chosen = compared[at] & np.isfinite(columns.scores[at])
             sample.append({name: values[chosen] for name, values in block.items()})
     frame = columns.frame(examples)
+    if ours and (columns_at_fault := _at_fault(fitted, examples, frame["out_of_domain"].to_numpy())) is not None:
+        frame["column"] = columns_at_fault
 
     settings, notes = fitted.settings, list(prepared.notes)
     if settings["grouped"] and not examples.groups.any() and len(units) > 1:
@@ -83,6 +101,25 @@ def check(
         strips=exhibits.flagged(fitted, feed, examples, frame, columns.nearest, references),
         **found,
     )
+
+
+def column_names(feed: Feed, examples: ExampleSet) -> list[str]:
+    """Of a table whose columns reach the model by their order."""
+    row = examples[:1].batch()
+    by_order = isinstance(row, Table) and not callable(feed.preprocess)
+    return list(row) if by_order and all(isinstance(name, str) for name in row) else []
+
+
+def _at_fault(fitted: Fitted, examples: ExampleSet, flagged: np.ndarray) -> np.ndarray | None:
+    """For each flagged row of a table, the column that is blank or far from its mean, if one is."""
+    table = examples[flagged].batch()
+    raw = next((one for one in fitted.domain.detectors if one.view == View(summaries.INPUT, "columns")), None)
+    if raw is None or raw.width != len(table) or any(map(is_text, table.values())):
+        return None
+    sizes = np.nan_to_num(np.abs(as_matrix(table) - raw.arrays["centre"]) / raw.arrays["scale"], nan=np.inf)
+    found = np.full(len(flagged), "", object)
+    found[flagged] = np.where(sizes.max(axis=1) > _FAR, np.array(list(table))[sizes.argmax(axis=1)], "")
+    return found
 
 
 class _Columns:
@@ -127,12 +164,12 @@ class _Columns:
         return pd.DataFrame(columns | ({"hull_distance": self._distances} if self._hull else {}))
 
 
-def _direction(cav: Any, probe: Probe, sites: summaries.Sites, layers: dict[str, Any]) -> tuple[str, np.ndarray]:
+def _direction(cav: Any, probe: Probe, sites: summaries.Sites, network: Network) -> tuple[str, np.ndarray]:
     """The monitor's name for the CAV's layer, and its step, pooled as that layer is."""
     if not hasattr(cav, "anchors"):
         raise ConceptLabError(f"cavs takes a list of what fit_cav returns, not a {type(cav).__name__}.")
     cav.check_model(probe)
-    path, call = names.find(cav.layer, layers)
+    path, call = names.find(cav.layer, network.layers)
     watched = {name: site for name, site in sites.items() if site}
     name = next((name for name, site in watched.items() if (site.path, site.call) == (path, call or 0)), None)
     if name is None:
@@ -140,7 +177,7 @@ def _direction(cav: Any, probe: Probe, sites: summaries.Sites, layers: dict[str,
             f"The CAV {cav.concept!r} is at {cav.layer!r}, and the monitor watches {list(watched)}. "
             "Fit it at one of those."
         )
-    return name, pooled(np, cav.step[None])[0]
+    return name, pooled(np, channels_last(np, cav.step[None], network.channels_first))[0]
 
 
 def _drift(

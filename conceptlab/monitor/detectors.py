@@ -39,6 +39,10 @@ class Detector:
     kind: str  # "mahalanobis", "neighbours", "hull", or "residual" (what the hull's dimensions leave out)
     arrays: Mapping[str, Any]
 
+    @property
+    def width(self) -> int:
+        return len(self.arrays["centre"])
+
     def score(self, xp: Any, summaries: Mapping[str, Any]) -> Any:
         arrays, points = self.arrays, self.points(xp, summaries)
         if self.kind == "hull":  # how far beyond the furthest face; negative inside
@@ -87,8 +91,11 @@ def _kth_smallest(xp: Any, values: Any, k: int) -> Any:
 def fit(view: View, kind: str, moments: Moments, reference: np.ndarray, dimensions: int) -> Detector:
     """`moments` cover all the training examples in this view, and `reference` is a sample of them."""
     centre, covariance = moments.mean, moments.covariance()
-    variances = np.maximum(np.diag(covariance), 0) + (1e-4 * centre) ** 2  # less would be rounding
-    scale = np.sqrt(variances if view.form == "columns" else np.full(len(centre), variances.mean())) + 1e-12
+    variances, rounding = np.diag(covariance), (1e-5 * centre) ** 2
+    if view.form != "columns":
+        variances, rounding = np.full(len(centre), variances.mean()), rounding.mean()
+    # What never varied is taken to vary as a yes/no column with a single yes does.
+    scale = np.sqrt(np.where(variances > 0, variances, 1 / moments.count) + rounding)
     arrays = {"centre": centre, "scale": scale}
     if kind == "neighbours":
         arrays |= _anchored((reference - centre) / scale)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from conceptlab.errors import ConceptLabError
 from conceptlab.monitor import detectors
 from conceptlab.monitor.detectors import Detector, View
 from conceptlab.monitor.moments import Moments
@@ -16,8 +17,8 @@ METHODS = ("fused", "mahalanobis", "neighbours", "hull")
 MOST_REFERENCES = 5000
 _MOST_EARLY_REFERENCES = 1000  # at layers before the last, where examples differ in fewer ways
 _LAST_LAYERS_SHARE = 0.7  # of the false alarms; it alone knows one kind of object from another
-_TAIL = 0.3
-_LEAST_SCALE = 0.01
+_TAIL, _IN_THE_TAIL = 0.3, 30  # the largest share, and the most scores, that a detector's tail is judged by
+_LEAST_SCALE = 0.4  # over the root of the dimensions: somewhat less than normal data gives
 _TIE = 0.003  # rounding differs between batches, and must not lift an example above its equals
 
 Summaries = Mapping[str, Any]
@@ -59,14 +60,16 @@ class Domain:
         total = sum(xp.sum(values * values, axis=1) for values in summaries.values()) + xp.sum(parts, axis=1)
         top = xp.max(parts, axis=1)
         fused = top + xp.log(xp.sum(xp.exp(parts - top[:, None]), axis=1))
-        return xp.where(xp.isfinite(total), fused, math.inf), parts
+        return xp.where(xp.abs(total) < math.inf, fused, math.inf), parts
 
     def judge(self, xp: Any, scores: Any) -> tuple[Any, Any]:
         """The p-values, and which scores are out of domain."""
         p_values = conformal.p_values(xp, self.arrays["held_out"], scores)
-        return xp.where(xp.isfinite(scores), p_values, 0.0), scores > self.arrays["threshold"]
+        return xp.where(scores < math.inf, p_values, 0.0), scores > self.arrays["threshold"]
 
     def calibrated(self, scores: np.ndarray, rate: float) -> "Domain":
+        if not np.isfinite(scores).all():
+            raise ConceptLabError("Some held-out examples are too extreme to score. Look for wild values among them.")
         held_out = np.sort(scores + _TIE).astype(np.float32)
         threshold = held_out[[-conformal.places(len(scores), rate)]]
         return replace(self, arrays={**self.arrays, "held_out": held_out, "threshold": threshold})
@@ -115,12 +118,14 @@ def fit(
         return tuple(found)
 
     new = {layer: values[:aside] for layer, values in references.items()}
-    scores = np.stack([detector.score(np, new) for detector in fitted(slice(aside, None))], axis=1)
+    drafts = fitted(slice(aside, None))
+    scores = np.stack([detector.score(np, new) for detector in drafts], axis=1)
     for view in views:
         moments[view].add(view.of(np, new), labels[:aside])
     # Were the tails exponential, each score would now be minus the log of its p-value over its share.
-    starts = np.quantile(scores, 1 - _TAIL, axis=0)
-    scales = np.maximum(np.maximum(scores - starts, 0).mean(axis=0) / _TAIL, _LEAST_SCALE)
-    starts -= scales * np.log([share for *_, share in plan])
+    tail = min(_TAIL, _IN_THE_TAIL / aside)
+    starts, least = np.quantile(scores, 1 - tail, axis=0), _LEAST_SCALE / np.sqrt([one.width for one in drafts])
+    scales = np.maximum(np.maximum(scores - starts, 0).mean(axis=0) / tail, least)
+    starts -= scales * np.log([share / tail for *_, share in plan])
     arrays = {"starts": starts.astype(np.float32), "scales": scales.astype(np.float32)}
     return Domain(fitted(slice(None)), arrays), references

@@ -41,6 +41,6 @@ def flagged(
                 # Only a file's own name: its folders may tell more than a report should.
                 words: Any = {"caption": f"{lead}: {Path(some.name(at)).stem}"} if exhibit.picture else {}
                 exhibits.append(replace(exhibit, **words or {"text": f"{lead}: {exhibit.text}"}))
-        title = f"Flagged at {frame['layer'][row]}, with a score of {frame['score'][row]:.1f}"
+        title = f"Example {row}, flagged at {frame['layer'][row]} with a score of {frame['score'][row]:.1f}"
         strips.append(Strip("flagged", str(row), title, tuple(exhibits)))
     return tuple(strips)

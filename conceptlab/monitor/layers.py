@@ -29,7 +29,7 @@ def choose(probe: Probe, runner: Runner, examples: ExampleSet, layers: Any, meth
         sites = {survey.layers[site].name: site for site in survey.defaults((1,) if method == "hull" else _DEPTHS)}
         # A first layer can hide one wild column behind a ReLU, or all but ignore a cast.
         table = method == "fused" and is_table(batch) and not runner.network.model_embeds
-        deep = method == "fused" and summaries.channelled_parts(batch)
+        deep = method == "fused" and summaries.described_parts(np, runner.network, batch)
         raw = [INPUT] if table or not sites else [STATISTICS] if deep else []
     else:
         raw = [INPUT] if INPUT in names.listed(layers) else []

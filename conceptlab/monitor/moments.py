@@ -34,4 +34,6 @@ class Moments:
     def covariance(self, *, within_classes: bool = False) -> np.ndarray:
         counts = self._counts[self._counts > 0] if within_classes else self._counts.sum(keepdims=True)
         means = (self.class_means if within_classes else self.mean[None]) - self._origin
-        return (self._products - (means.T * counts) @ means) / counts.sum()
+        scatter = self._products - (means.T * counts) @ means
+        varies = np.diag(scatter) > 1e-10 * np.diag(self._products)  # less is rounding
+        return scatter * np.outer(varies, varies) / counts.sum()

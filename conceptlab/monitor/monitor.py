@@ -59,7 +59,8 @@ class DomainMonitor:
         Args:
             model: A Keras model or a `Probe`.
             examples: The training data, or a fair sample of it.
-            labels: Each example's class, or the name of a column. Mahalanobis distances are then to the nearest class.
+            labels: Each example's class, a column's name, or a function of a file's path.
+                Mahalanobis distances are then to the nearest class.
             layers: Names or layer objects, and "input" for the raw inputs. By default, a few from first to last.
             method: "fused", "mahalanobis", "neighbours" or "hull".
             false_alarm_rate: The share of ordinary inputs that may be flagged.
@@ -76,7 +77,7 @@ class DomainMonitor:
         with within("the examples"):
             examples = Examples(examples)
         given = feed.read(examples, "the examples")
-        classes = _classes(labels, examples, len(given))
+        classes = _classes(labels, examples, given)
         others = None if calibration is None else feed.read(calibration, "the calibration")
         parts = split(given, others, rate, generator(seed, "split"))
         training, held_out = parts.training, parts.held_out
@@ -99,6 +100,7 @@ class DomainMonitor:
             "examples": len(training),
             "held_out": len(held_out),
             "grouped": parts.grouped,
+            "copies_kept": parts.copies_kept,
             "held_out_from": "examples" if others is None else "calibration",
             "classes": None if labels is None else int(classes.max()) + 1,
             "dimensions": dimensions if method == "hull" else None,
@@ -108,13 +110,16 @@ class DomainMonitor:
         fitted = Fitted(
             domain=fused.calibrated(scores, rate),
             places={name: site and asdict(summaries.Place.of(site, runner.network)) for name, site in sites.items()},
-            inputs=attached.describe_inputs(batch),
+            inputs=attached.describe_inputs(batch) | {"columns": checking.column_names(feed, given)},
             finder=_finder(fused, detectors.View(list(sites)[-1], raw.get(list(sites)[-1], "direction")), references),
             rows=kept.rows,
             # Texts stay out: a monitor is passed around more freely than the data.
             files=[str(Path(kept.name(at)).absolute()) for at in range(len(kept))] if from_files else [],
             sample=sample,
-            notes=tuple(parts.notes),
+            notes=(
+                *parts.notes,
+                *wording.doubts(scores, rate, f"example {held_out.rows[scores.argmax()]}", others is not None),
+            ),
             settings=probe.describe() | settings,
         )
         return cls(fitted, probe, None if from_files else kept)
@@ -188,6 +193,8 @@ class DomainMonitor:
     def _same_probe(self, model: Any) -> Probe:
         """A bare model gets the options that the monitor was fitted with."""
         model = self._probe_given(model)
+        if isinstance(model, attached.MonitoredModel):
+            model = model.layers[-1].model
         if self._probe and model is self._probe.model:
             model = self._probe
         elif not isinstance(model, Probe):
@@ -197,13 +204,18 @@ class DomainMonitor:
         return model
 
 
-def _classes(labels: Any, examples: Examples, count: int) -> np.ndarray:
+def _classes(labels: Any, examples: Examples, given: ExampleSet) -> np.ndarray:
     """From 0 up, for each example as given."""
+    count = len(given)
     if labels is None:
         return np.zeros(count, int)
     with within("the labels"):
         if isinstance(labels, str):
             labels = examples.column(labels)
+        elif callable(labels):
+            labels = [
+                labels(Path(given.name(at)) if given.source.from_files else given.name(at)) for at in range(count)
+            ]
         else:
             examples.check_order()
     values = np.asarray(labels)

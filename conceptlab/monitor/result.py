@@ -130,7 +130,7 @@ class DomainResult:
                 "example": rows["example"].map(_short_name),
                 "score": rows["score"].map("{:.1f}".format),
                 "p_value": rows["p_value"].map("{:.2g}".format),
-                "layer": rows["layer"],
+                **{name: rows[name] for name in ("layer", "column") if name in rows},
                 "nearest": rows["nearest"].map(lambda names: _short_name(names[0]) if names else ""),
             }
         )
@@ -140,8 +140,11 @@ class DomainResult:
             *wording.about(self.settings),
             *self.notes,
         ]
-        warnings = [self._alarm()] if self._alarm() else []
-        return Page("Domain check", warnings, self.sentences, table, notes, self.settings, self.strips)
+        doubts = [note for note in notes if note.startswith("Warning")]
+        warnings, notes = [*filter(None, [self._alarm()]), *doubts], [note for note in notes if note not in doubts]
+        passes = "The batch passes" + (", though with `every=True` or --any it would not." if len(out) else ".")
+        sentences = [*self.sentences, *([] if self._alarm() else [passes])]
+        return Page("Domain check", warnings, sentences, table, notes, self.settings, self.strips)
 
 
 def _short_name(name: str) -> str:

@@ -17,6 +17,7 @@ _MOST_HELD_OUT = 5000  # groups, unless the rate needs more
 _LEAST_PLACES = 10
 _MOST_ASIDE = 1000
 _THIN = 100
+_COMMON, _FEWEST_RECURRING = 0.01, 10
 
 
 @dataclass(frozen=True)
@@ -25,21 +26,29 @@ class Split:
     aside: int
     held_out: ExampleSet  # one example of each group, in a random order
     grouped: bool
+    copies_kept: bool
     notes: list[str]
 
 
 def split(examples: ExampleSet, calibration: ExampleSet | None, rate: float, rng: np.random.Generator) -> Split:
-    prepared = prepare([examples] if calibration is None else [examples, calibration])
+    sets = [examples] if calibration is None else [examples, calibration]
+    copies_kept = recurs(examples, _FEWEST_RECURRING)
+    prepared = prepare([one.with_copies_kept() if copies_kept else one for one in sets])
     notes = [note for one in prepared for note in one.notes]
+    if copies_kept:
+        notes.append(
+            f"One example occurs {examples.most_copies():,} times, so equal examples are taken to be ordinary, and "
+            "each counts. If they are copies that you made, fit on the originals."
+        )
     training = prepared[0][rng.permutation(len(prepared[0]))]
     if calibration is None:
         count = _to_hold_out(len(np.unique(training.groups)), rate)
-        chosen = _group_order(training, rng) < count
+        chosen = grouping.shuffled(training.groups, rng) < count
         training, held_out = training[~chosen], replace(training[chosen], role="the held-out examples")
     else:
-        held_out = _apart(prepared[1], training, _may_coincide(examples, calibration), notes)
+        held_out = _apart(prepared[1], training, _may_coincide(examples, calibration, copies_kept), notes)
         if (count := len(np.unique(held_out.groups))) < conformal.needed(rate):
-            raise ConceptLabError(" ".join([_too_few(rate, count, "calibration", 0), *notes]))
+            raise ConceptLabError(" ".join([*notes, _too_few(rate, count, "calibration", 0)]))
         if (count := len(np.unique(training.groups))) < FEWEST_TO_FIT:
             raise ConceptLabError(
                 f"A domain needs {FEWEST_TO_FIT} independent examples or more, and there are {count}."
@@ -47,20 +56,18 @@ def split(examples: ExampleSet, calibration: ExampleSet | None, rate: float, rng
     if len(training) < _THIN:
         notes.append(f"Only {len(training)} examples describe the domain, so the monitor may miss much. Give more.")
     # Whole groups are set aside, and only those examples of them that stay within the limit come first.
-    order = _group_order(training, rng)
+    order = grouping.shuffled(training.groups, rng)
     sizes = np.cumsum(np.bincount(order))
     aside = order <= np.searchsorted(sizes[: len(sizes) // 3], min(len(training) // 3, _MOST_ASIDE))
     first = np.flatnonzero(aside)[:_MOST_ASIDE]
     later = np.r_[np.flatnonzero(~aside), np.flatnonzero(aside)[_MOST_ASIDE:]]
-    held_out = held_out[np.argsort(_group_order(held_out, rng), kind="stable")]
-    single = held_out[grouping.firsts(held_out.groups)]
-    return Split(training[np.r_[first, later]], len(first), single, len(single) < len(held_out), notes)
+    single = held_out[grouping.one_of_each(held_out.groups, rng)]
+    return Split(training[np.r_[first, later]], len(first), single, len(single) < len(held_out), copies_kept, notes)
 
 
-def _group_order(examples: ExampleSet, rng: np.random.Generator) -> np.ndarray:
-    """A random place for each example's group. Large groups are no likelier to come first."""
-    code = grouping.codes(examples.groups)
-    return rng.permutation(code.max() + 1)[code]
+def recurs(examples: ExampleSet, fewest: int) -> bool:
+    """Is one example, such as a blank frame, too common to be a stray copy?"""
+    return examples.source.equal_means_copy and examples.most_copies() >= max(fewest, _COMMON * len(examples))
 
 
 def _to_hold_out(count: int, rate: float) -> int:
@@ -80,9 +87,9 @@ def _too_few(rate: float, count: int, argument: str, to_fit: int) -> str:
     )
 
 
-def _may_coincide(examples: ExampleSet, calibration: ExampleSet) -> bool:
+def _may_coincide(examples: ExampleSet, calibration: ExampleSet, copies_kept: bool) -> bool:
     """Do the two share no more table rows or texts than equal ones among the examples would lead one to expect?"""
-    if examples.source.equal_means_copy or calibration.groups.any():
+    if (examples.source.equal_means_copy and not copies_kept) or calibration.groups.any():
         return False
     ours, theirs = (pd.Series(one.source.digests) for one in (examples, calibration))
     expected = ours.duplicated(keep=False).mean()

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from conceptlab.monitor.result import DomainResult
 
 _MUCH_OF_THE_MOVE = 0.25
+_STRANGE = 4
 
 
 def percent(share: float) -> str:
@@ -38,6 +39,21 @@ def about(settings: Mapping[str, Any]) -> Iterator[str]:
         )
 
 
+def doubts(scores: np.ndarray, rate: float, strangest: str, own_calibration: bool) -> Iterator[str]:
+    """A score is about minus the log of a p-value, if the held-out examples are like the others."""
+    source = "the calibration" if own_calibration else "the examples"
+    if np.median(scores) > _STRANGE:
+        yield (
+            f"Warning: most held-out examples of {source} are themselves out of domain, so inputs like them will pass. "
+            "Check that they are ordinary data, prepared as the training examples were."
+        )
+    elif np.sort(scores)[-conformal.places(len(scores), rate)] > 3 * _STRANGE - np.log(rate):
+        yield (
+            f"Warning: a few extreme held-out examples, such as {strangest} of {source}, set the threshold so high "
+            "that the monitor will miss much. Remove any that are faulty, or give more examples."
+        )
+
+
 def of_inputs(result: "DomainResult") -> Iterator[str]:
     frame = result.to_frame()
     finite = frame[np.isfinite(frame["score"])]
@@ -48,7 +64,10 @@ def of_inputs(result: "DomainResult") -> Iterator[str]:
     )
     inputs = "other inputs" if broken else "inputs"
     if broken:
-        yield f"Out of domain as blank, NaN or infinite, or as overflowing the model: {broken:,} of {len(frame):,}."
+        yield (
+            f"{broken:,} of {len(frame):,} inputs {'has' if broken == 1 else 'have'} a blank, a NaN or an infinity, or "
+            "made the model give one. That is always out of domain."
+        )
     if count == 1:
         verdict = f"is out of domain, at {layers.index[0]}" if len(layers) else "is not flagged"
         yield f"The {inputs[:-1]} {verdict} (p = {finite['p_value'].iloc[0]:.2g})."
@@ -67,8 +86,13 @@ def _against_chance(result: "DomainResult", count: int) -> str:
     rate = conformal.real_rate(result.settings["held_out"], result.settings["false_alarm_rate"])[0]
     beyond = result.excess_p_value <= result.settings["alpha"]
     verdict = "That is more than chance explains" if beyond else "Chance could explain that many"
-    units = f"of {result.units:,} independent ones, {result.flagged_units:,} are flagged, and " * (result.units < count)
-    return f"{verdict}: {units}about {rate * result.units:,.1f} would be usual (p = {result.excess_p_value:.2g})."
+    if not beyond and result.flagged_units == result.units:
+        return "They are too few independent inputs to judge a batch by: copies, and a group's examples, count once."
+    units = f"Counting copies and groups once, it is {result.flagged_units:,} of {result.units:,}. " * (
+        result.units < count
+    )
+    usual = f"about {rate * result.units:,.0f}" if rate * result.units >= 1 else "one at most"
+    return f"{units}{verdict}: {usual} would be usual (p = {result.excess_p_value:.2g})."
 
 
 def of_drift(result: "DomainResult") -> Iterator[str]:
@@ -77,7 +101,10 @@ def of_drift(result: "DomainResult") -> Iterator[str]:
             yield "There are too few independent examples to tell whether the batch has drifted."
         return
     if not result.drifted:
-        yield f"There is no sign that the batch as a whole has drifted (p = {result.drift_p_value:.2g})."
+        yield (
+            f"There is no clear sign that the batch as a whole has drifted (p = {result.drift_p_value:.2g}; "
+            f"{result.settings['alpha']:g} or less would count)."
+        )
         return
     where = f", at {', '.join(result.drift_layers)}" if result.drift_layers else ""
     yield f"The batch as a whole has drifted from the held-out examples{where} (p = {result.drift_p_value:.2g})."
@@ -92,3 +119,5 @@ def of_drift(result: "DomainResult") -> Iterator[str]:
             )
         else:
             yield f"There is no clear move along '{row['concept']}'."
+    if result.directions["moved"].any():
+        yield "A move along a concept is a likeness, not a cause: other changes may look the same at that layer."

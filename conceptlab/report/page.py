@@ -14,7 +14,19 @@ from conceptlab.report import plots
 from conceptlab.report.exhibits import Strip
 
 _WIDTH = 110
-_WORD_COLUMNS = {"target", "concept", "layer", "verdict", "type", "shape", "default", "model", "example", "nearest"}
+_WORD_COLUMNS = {
+    "target",
+    "concept",
+    "layer",
+    "verdict",
+    "type",
+    "shape",
+    "default",
+    "model",
+    "example",
+    "column",
+    "nearest",
+}
 
 
 @dataclass(frozen=True)

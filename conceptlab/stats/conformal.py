@@ -22,7 +22,10 @@ def places(count: int, rate: float) -> int:
 def p_values(xp: Any, held_out: Any, scores: Any) -> Any:
     """`held_out` is sorted, and has one score per group. `xp` is NumPy or `keras.ops`."""
     count = held_out.shape[0]
-    return (1 + count - xp.searchsorted(held_out, scores)) / (1 + count)
+    if xp is np:
+        return (1 + count - np.searchsorted(held_out, scores)) / (1 + count)
+    # LiteRT has no sorted search.
+    return (1 + xp.sum(xp.cast(held_out >= scores[:, None], "float32"), axis=1)) / (1 + count)
 
 
 def real_rate(count: int, rate: float) -> tuple[float, float, float]:

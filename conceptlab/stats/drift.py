@@ -70,8 +70,8 @@ def moves(
         starts = np.arange(len(members) + 1) * batch
         chosen = sparse.csr_array((np.ones(members.size, np.float32), members.ravel(), starts), (len(members), count))
         chosen = chosen.toarray() if 20 * batch > count else chosen
-        # A broad move shows in the sum over the main components, and a narrow one in a single feature.
-        sizes = [np.linalg.norm(chosen @ view, np.inf if at % 2 else 2, axis=1) for at, view in enumerate(views)]
+        # A broad move shows in the sum over the main components, and a narrow one in one feature or its spread.
+        sizes = [np.linalg.norm(chosen @ view, np.inf if at % 3 else 2, axis=1) for at, view in enumerate(views)]
         return np.column_stack([*sizes, chosen @ ranks, np.abs(chosen @ aimed_at)])
 
     members = [np.arange(batch)[None]]
@@ -79,7 +79,7 @@ def moves(
     found = np.concatenate([statistics(some) for some in members])
     found = (found - found.mean(axis=0)) / np.maximum(found.std(axis=0), 0.01)
     general, aimed = (_against_the_largest(part) for part in np.split(found, [len(views) + 1], axis=1))
-    by_layer = general[:-1].reshape(-1, 2).min(axis=1)
+    by_layer = general[:-1].reshape(-1, 3).min(axis=1)
     return Moves(by_layer, float(general[-1]), aimed, max(1 / len(found), 1 / math.comb(count, batch)))
 
 
@@ -91,12 +91,12 @@ def _standardised(values: np.ndarray) -> np.ndarray:
     return np.where(values.std(axis=0) > floor / 100, clipped - clipped.mean(axis=0), 0).astype(np.float32)
 
 
-def _views(features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _views(features: np.ndarray) -> tuple[np.ndarray, ...]:
     # Tamed before they are standardised, or a wild example would set the scale for all.
     low, high = np.quantile(features, [0.02, 0.98], axis=0)
     single = _standardised(np.clip(features, low, high))
     components, sizes, _ = randomized_svd(single, max(1, min(_COMPONENTS, len(single) // 4)), n_iter=2, random_state=0)
-    return _standardised(components * (sizes > 1e-3 * sizes[0])), single
+    return _standardised(components * (sizes > 1e-3 * sizes[0])), single, _standardised(np.abs(single))
 
 
 def _against_the_largest(found: np.ndarray) -> np.ndarray:

@@ -15,6 +15,17 @@ def firsts(groups: np.ndarray) -> np.ndarray:
     return np.unique(codes(groups), return_index=True)[1]
 
 
+def shuffled(groups: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """A random place for each example's group. Large groups are no likelier to come first."""
+    code = codes(groups)
+    return rng.permutation(code.max(initial=-1) + 1)[code]
+
+
+def one_of_each(groups: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Where each group's first example is, with the groups in a random order."""
+    return np.unique(shuffled(groups, rng), return_index=True)[1]
+
+
 def weights(groups: np.ndarray) -> np.ndarray:
     """Weights that sum to 1 and give each group the same share."""
     code = codes(groups)

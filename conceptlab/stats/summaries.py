@@ -10,6 +10,10 @@ WIDEST = 2048
 _FRAME = 32
 
 
+def channels_last(xp: Any, values: Any, first_now: bool) -> Any:
+    return xp.moveaxis(values, 1, -1) if first_now and len(values.shape) > 2 else values
+
+
 def pooled(xp: Any, values: Any, mask: Any = None, widest: int = WIDEST) -> Any:
     """Each channel's mean over the positions (pixels, time steps, tokens) that `mask` keeps."""
     positions = tuple(range(1, len(values.shape) - 1))
@@ -24,7 +28,7 @@ def pooled(xp: Any, values: Any, mask: Any = None, widest: int = WIDEST) -> Any:
 def statistics(xp: Any, values: Any) -> Any:
     """Each channel's mean and, for a signal, its log power in 17 bands (Welch's method, with no overlap)."""
     means = pooled(xp, values)
-    if len(values.shape) != 3 or (values.shape[1] or _FRAME) < _FRAME:
+    if len(values.shape) != 3 or (isinstance(values.shape[1], int) and values.shape[1] < _FRAME):
         return means
     count, channels, steps = xp.shape(values)[1] // _FRAME, values.shape[2], np.arange(_FRAME)
     frames = xp.transpose(values[:, : count * _FRAME] - means[:, None], (0, 2, 1))
