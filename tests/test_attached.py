@@ -94,8 +94,9 @@ def test_refusals(rng, tmp_path):
     with pytest.raises(cl.ConceptLabError, match="`forward`"):
         cl.DomainMonitor.fit(cl.Probe(model, forward=model), rows(rng, 200)).attach(model)
     model.get_layer("head").bias.assign(np.ones(3))
-    with pytest.raises(cl.ConceptLabError, match="weights have changed"):
-        attached.save(tmp_path / "stale.keras")
+    for write in (attached.save, attached.export):
+        with pytest.raises(cl.ConceptLabError, match="weights have changed"):
+            write(tmp_path / "stale.keras")
 
 
 SERVE = """

@@ -50,11 +50,10 @@ def test_the_pages_examples_run(page, tmp_path, monkeypatch, rng, capsys):
             Path("study.toml").write_text(code)
             assert CliRunner().invoke(main, ["run", "--check"], catch_exceptions=False).exit_code == 0
         else:
-            done = CliRunner().invoke(
-                main, shlex.split(code.replace("\\\n", ""), comments=True)[1:], catch_exceptions=False
-            )
-            assert done.exit_code == 0
-            print(done.stdout)
+            for command in code.replace("\\\n", "").splitlines():
+                done = CliRunner().invoke(main, shlex.split(command, comments=True)[1:], catch_exceptions=False)
+                assert done.exit_code == 0
+                print(done.stdout)
     assert capsys.readouterr().out
 
 

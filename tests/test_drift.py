@@ -141,10 +141,19 @@ def test_the_commands_exit_codes(project):
         "holds no monitor": "monitor check model.keras --monitor result.cl --examples usual",
         "would overwrite": f"{CHECK} usual --save monitor.cl",
         "names a model file": "monitor fit model.keras --examples train --out model.keras",
+        "--out would overwrite": "monitor fit model.keras --examples result.cl --out result.cl",
         "Give 88 more": "monitor fit model.keras --examples usual --out small.cl",
     }.items():
         done = run(command)
         assert (done.exit_code, message in done.stderr) == (2, True), done.stderr
+
+
+def test_labels_from_class_folders(project):
+    Path("both").mkdir()
+    for name in ("train", "blue"):
+        Path(name).rename(f"both/{name}")
+    done = run("monitor fit model.keras --examples both --labels subfolder --out monitor.cl --json")
+    assert json.loads(done.stdout)["settings"]["classes"] == 2
 
 
 def test_the_commands_on_a_table(tmp_path, monkeypatch, rng):
@@ -158,7 +167,7 @@ def test_the_commands_on_a_table(tmp_path, monkeypatch, rng):
     columns = "--groups patient " + " ".join(f"--feature {name}" for name in "abcdef")
     fitted = run(f"monitor fit model.keras --examples train.csv --labels kind --out monitor.cl --json {columns}")
     assert [json.loads(fitted.stdout)["settings"][name] for name in ("held_out", "classes")] == [99, 2]
-    done = run(f"{CHECK} new.csv {columns} --json")
+    done = run(f"{CHECK} new.csv --groups patient --json")
     assert (done.exit_code, json.loads(done.stdout)["inputs"][3]["out_of_domain"]) == (1, True)
 
 

@@ -1,5 +1,6 @@
 """keras-hub tasks, tiny and untrained, so that nothing is downloaded."""
 
+import keras
 import numpy as np
 import pytest
 import zoo
@@ -43,7 +44,8 @@ def test_its_preprocessor_is_used_exactly_once(image_task, rng, tmp_path):
         cl.Probe(image_task, preprocess="torch").activations(folder)
 
 
-def test_a_text_task_takes_strings():
+@pytest.fixture
+def text_task():
     words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "a", "good", "bad", "plot", "very"]
     tokenizer = keras_hub.models.BertTokenizer(vocabulary=words)
     backbone = keras_hub.models.BertBackbone(len(words), 2, 2, 8, 8, max_sequence_length=8)
@@ -51,6 +53,11 @@ def test_a_text_task_takes_strings():
     task = keras_hub.models.BertTextClassifier(backbone, num_classes=3, preprocessor=preprocessor)
     for weight in (task.output_dense.kernel, backbone.pooled_dense.kernel):
         weight.assign(weight * 10)
+    return task
+
+
+def test_a_text_task_takes_strings(text_task):
+    task, backbone = text_task, text_task.backbone
     case = zoo.Case(
         task, zoo.TEXTS, "transformer_layer_0", backbone.transformer_layers[0].weights[-1], measure=zoo.margin
     )
@@ -67,3 +74,13 @@ def test_a_monitor_attached_to_a_task_takes_what_its_predict_takes(image_task, r
     np.testing.assert_allclose(found["output"], image_task.predict(new, verbose=0), atol=1e-5)
     np.testing.assert_allclose(found["p_value"], monitor.check(new).to_frame()["p_value"], atol=0.011)
     assert found["out_of_domain"][-1]
+
+
+@pytest.mark.skipif(keras.backend.backend() != "tensorflow", reason="only TensorFlow takes strings")
+def test_a_monitor_attached_to_a_text_task_is_saved_with_its_vocabulary(text_task, rng, tmp_path):
+    texts = [" ".join(rng.choice(["a", "good", "bad", "plot", "very"], rng.integers(3, 7))) for _ in range(160)]
+    monitor = cl.DomainMonitor.fit(text_task, texts[:150])
+    monitor.attach(text_task).save(tmp_path / "attached.keras")
+    found = cl.load(tmp_path / "attached.keras").predict(np.array(texts[150:], object), verbose=0)
+    np.testing.assert_allclose(found["output"], text_task.predict(texts[150:], verbose=0), atol=1e-4)
+    np.testing.assert_allclose(found["p_value"], monitor.check(texts[150:]).to_frame()["p_value"], atol=0.011)

@@ -98,6 +98,35 @@ def test_against_keras_in_training_mode_with_a_branch_round_the_dropout(rng):
     np.testing.assert_allclose(frame["spread"], expected.std(axis=0), rtol=0.1)
 
 
+class NormalisedCell(keras.Layer):
+    state_size = 4
+
+    def __init__(self):
+        super().__init__()
+        self.inner, self.normalise = layers.GRUCell(4, dropout=0.3), layers.BatchNormalization()
+
+    def call(self, x, states, training=False):
+        output, states = self.inner(x, states, training=training)
+        return self.normalise(output, training=training), states
+
+
+class PlainAttention(keras.Layer):
+    def __init__(self):
+        super().__init__()
+        self.inner = layers.Attention(dropout=0.5)
+
+    def call(self, x):
+        return self.inner([x, x])
+
+
+@pytest.mark.parametrize("middle", [lambda: layers.RNN(NormalisedCell()), PlainAttention])
+def test_dropout_inside_other_layers_is_on_and_changes_no_weight(middle, rng):
+    model, x = sequence_model(middle), rng.standard_normal((7, 5, 4)).astype("float32")
+    before = model.predict(x, verbose=0)
+    assert (cl.uncertainty(model, x, samples=6).to_frame()["spread"] > 1e-4).all()
+    np.testing.assert_allclose(numpy(model(x)), before, atol=1e-6)
+
+
 def test_a_list_of_models(rng):
     models, x, scales = [linear() for _ in range(3)], rows(rng, 30), np.array([1, 2, -0.5])
     for model, scale in zip(models, scales, strict=True):

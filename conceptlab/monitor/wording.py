@@ -47,7 +47,7 @@ def doubts(scores: np.ndarray, rate: float, strangest: str, own_calibration: boo
             f"Warning: most held-out examples of {source} are themselves out of domain, so inputs like them will pass. "
             "Check that they are ordinary data, prepared as the training examples were."
         )
-    elif np.sort(scores)[-conformal.places(len(scores), rate)] > 3 * _STRANGE - np.log(rate):
+    elif np.sort(scores)[-conformal.places(len(scores), rate)] > 2 * _STRANGE - np.log(rate):
         yield (
             f"Warning: a few extreme held-out examples, such as {strangest} of {source}, set the threshold so high "
             "that the monitor will miss much. Remove any that are faulty, or give more examples."
