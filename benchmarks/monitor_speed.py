@@ -30,16 +30,23 @@ def attached(name, model, monitor, x, batch_size, rounds):
 
 
 def resnet():
-    model, paths = photos.resnet(), photos.files(photos.DATA / "imagenette")[::2]
-    x = np.stack([Image.open(path).convert("RGB") for path in paths]).astype("float32")
+    """Without the keras-hub task around it, whose slower `predict` would flatter the attached model."""
+    task, paths = photos.resnet(), photos.files(photos.DATA / "imagenette")[::2]
+    x = np.asarray(task.preprocessor(np.stack([Image.open(path).convert("RGB") for path in paths]).astype("float32")))
+    model = keras.Sequential(
+        [keras.Input(x.shape[1:]), task.backbone, task.pooler, keras.layers.Dropout(0.2), task.output_dense]
+    )
     model.predict(x[:16], 16, verbose=0)
-    monitor = cl.DomainMonitor.fit(model, paths)
-    thinned = keras.Sequential([model.backbone, model.pooler, keras.layers.Dropout(0.2), model.output_dense])
+
+    def probe():
+        return cl.Probe(model, preprocess="torch", measure="margin")
+
+    monitor = cl.DomainMonitor.fit(probe(), paths)
     jobs = {
         "predict": lambda: model.predict(x, 16, verbose=0),
-        "fit": lambda: cl.DomainMonitor.fit(model, paths),
+        "fit": lambda: cl.DomainMonitor.fit(probe(), paths),
         "check": lambda: monitor.check(paths),
-        "uncertainty": lambda: cl.uncertainty(cl.Probe(thinned, preprocess="torch", measure="margin"), paths),
+        "uncertainty": lambda: cl.uncertainty(probe(), paths),
     }
     seconds = pd.DataFrame({name: timed(job) for name, job in jobs.items()} for _ in range(5)).median()
     for name, one in seconds.items():

@@ -1,36 +1,28 @@
 """Puts new examples to a fitted monitor: each on its own, and all as a batch."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from conceptlab.data.batches import Table, as_matrix, is_text
 from conceptlab.data.example_set import ExampleSet, prepare
-from conceptlab.data.sheets.columns import has_column
 from conceptlab.errors import ConceptLabError
 from conceptlab.model import names, summaries
-from conceptlab.model.feed import Feed
-from conceptlab.model.network import Network
 from conceptlab.model.probe import NO_LAYERS, Probe
-from conceptlab.monitor import exhibits
-from conceptlab.monitor.detectors import View
+from conceptlab.monitor import drifting, exhibits, tables
 from conceptlab.monitor.fitted import Fitted
 from conceptlab.monitor.result import DomainResult
 from conceptlab.monitor.splitting import recurs
-from conceptlab.stats import conformal, drift
+from conceptlab.stats import conformal
 from conceptlab.stats import groups as grouping
 from conceptlab.stats.draws import generator
-from conceptlab.stats.summaries import channels_last, pooled
 
 MOST_COMPARED = 1000  # examples of each side, in the test for drift
 FEWEST_FOR_DRIFT = 5
 MOST_DRAWS = 1_000_000
 _NEAREST = 3
-_FAR = 3  # standard deviations
-_DIRECTION_COLUMNS = ["concept", "layer", "shift", "share", "p_adjusted", "moved"]
 
 
 def check(
@@ -42,16 +34,10 @@ def check(
         raise ConceptLabError(f"alpha={alpha} needs over {MOST_DRAWS:,} draws. Raise it.")
     network = probe.network()
     sites = {name: place and summaries.Place(**place).site(network) for name, place in fitted.places.items()}
-    directions = [_direction(cav, probe, sites, network) for cav in cavs]
+    directions = [drifting.direction(cav, probe, sites, network) for cav in cavs]
     feed = probe.feed()
     examples = feed.read(source, "the inputs", gaps=True, columns=fitted.inputs["columns"])
-    ours, theirs = column_names(feed, examples), fitted.inputs["columns"]
-    if (
-        ours
-        and theirs
-        and not all(has_column(pd.DataFrame(columns=[one]), name) for one, name in zip(ours, theirs, strict=False))
-    ):
-        raise ConceptLabError(f"The monitor was fitted on the columns {theirs}, and the inputs have {ours}.")
+    tables.check_columns(tables.column_names(feed, examples), fitted.inputs["columns"])
     # A camera that is stuck on one frame has not given a single input.
     each_counts = fitted.settings["copies_kept"] or recurs(examples, FEWEST_FOR_DRIFT)
     (prepared,) = prepare([examples.with_copies_kept() if each_counts else examples])
@@ -72,7 +58,7 @@ def check(
             chosen = compared[at] & np.isfinite(columns.scores[at])
             sample.append({name: values[chosen] for name, values in block.items()})
     frame = columns.frame(examples)
-    if ours and (columns_at_fault := _at_fault(fitted, examples, frame["out_of_domain"].to_numpy())) is not None:
+    if (columns_at_fault := tables.at_fault(fitted, feed, examples, frame["out_of_domain"].to_numpy())) is not None:
         frame["column"] = columns_at_fault
 
     settings, notes = fitted.settings, list(prepared.notes)
@@ -84,11 +70,11 @@ def check(
     units = units[np.isfinite(columns.scores[units])]
     flagged = int(frame["out_of_domain"].to_numpy()[units].sum())
     chance = conformal.chance_of_so_many(flagged, len(units), settings["held_out"], settings["false_alarm_rate"])
-    found: dict[str, Any] = {"directions": pd.DataFrame(columns=_DIRECTION_COLUMNS)}
+    found: dict[str, Any] = {"directions": pd.DataFrame(columns=drifting.COLUMNS)}
     if sum(len(next(iter(block.values()))) for block in sample) >= FEWEST_FOR_DRIFT:
         order = np.argsort(examples.ids[compared & np.isfinite(columns.scores)])
         batch = {name: values[order] for name, values in summaries.joined(sample).items()}
-        found |= _drift(fitted, batch, cavs, directions, draws, tests, alpha, seed)
+        found |= drifting.test(fitted, batch, cavs, directions, draws, tests, alpha, seed)
     return DomainResult(
         frame,
         units=len(units),
@@ -101,25 +87,6 @@ def check(
         strips=exhibits.flagged(fitted, feed, examples, frame, columns.nearest, references),
         **found,
     )
-
-
-def column_names(feed: Feed, examples: ExampleSet) -> list[str]:
-    """Of a table whose columns reach the model by their order."""
-    row = examples[:1].batch()
-    by_order = isinstance(row, Table) and not callable(feed.preprocess)
-    return list(row) if by_order and all(isinstance(name, str) for name in row) else []
-
-
-def _at_fault(fitted: Fitted, examples: ExampleSet, flagged: np.ndarray) -> np.ndarray | None:
-    """For each flagged row of a table, the column that is blank or far from its mean, if one is."""
-    table = examples[flagged].batch()
-    raw = next((one for one in fitted.domain.detectors if one.view == View(summaries.INPUT, "columns")), None)
-    if raw is None or raw.width != len(table) or any(map(is_text, table.values())):
-        return None
-    sizes = np.nan_to_num(np.abs(as_matrix(table) - raw.arrays["centre"]) / raw.arrays["scale"], nan=np.inf)
-    found = np.full(len(flagged), "", object)
-    found[flagged] = np.where(sizes.max(axis=1) > _FAR, np.array(list(table))[sizes.argmax(axis=1)], "")
-    return found
 
 
 class _Columns:
@@ -162,49 +129,3 @@ class _Columns:
                 tuple(one) * known for one, known in zip(values[self.nearest].tolist(), finite, strict=True)
             ]
         return pd.DataFrame(columns | ({"hull_distance": self._distances} if self._hull else {}))
-
-
-def _direction(cav: Any, probe: Probe, sites: summaries.Sites, network: Network) -> tuple[str, np.ndarray]:
-    """The monitor's name for the CAV's layer, and its step, pooled as that layer is."""
-    if not hasattr(cav, "anchors"):
-        raise ConceptLabError(f"cavs takes a list of what fit_cav returns, not a {type(cav).__name__}.")
-    cav.check_model(probe)
-    path, call = names.find(cav.layer, network.layers)
-    watched = {name: site for name, site in sites.items() if site}
-    name = next((name for name, site in watched.items() if (site.path, site.call) == (path, call or 0)), None)
-    if name is None:
-        raise ConceptLabError(
-            f"The CAV {cav.concept!r} is at {cav.layer!r}, and the monitor watches {list(watched)}. "
-            "Fit it at one of those."
-        )
-    return name, pooled(np, channels_last(np, cav.step[None], network.channels_first))[0]
-
-
-def _drift(
-    fitted: Fitted,
-    batch: summaries.Summaries,
-    cavs: Sequence[Any],
-    directions: Sequence[tuple[str, np.ndarray]],
-    draws: int,
-    tests: int,
-    alpha: float,
-    seed: int,
-) -> dict[str, Any]:
-    count = len(next(iter(batch.values())))
-    both = {name: np.concatenate([batch[name], fitted.sample[name]]) for name in fitted.places}
-    scores = fitted.domain.scores(np, both)[0]
-    steps = [drift.along(both[name], count, step) for name, step in directions]
-    along = np.array([one.places for one in steps]).reshape(-1, len(scores)).T
-    moves = drift.moves(list(both.values()), scores.round(2), along, count, draws, generator(seed, "drift"))
-    if tests * moves.smallest_possible > alpha:
-        return {}
-    rows = [
-        (cav.concept, name, step.shift, step.share, p_value, p_value <= alpha)
-        for cav, (name, _), step, p_value in zip(
-            cavs, directions, steps, np.minimum(tests * moves.directions, 1), strict=True
-        )
-    ]
-    table = pd.DataFrame(rows, columns=_DIRECTION_COLUMNS).sort_values("share", ascending=False, ignore_index=True)
-    moved = [name for name, p_value in zip(both, moves.layers, strict=True) if tests * p_value <= alpha]
-    smallest = min(*moves.layers, moves.scores, *moves.directions)
-    return {"drift_p_value": float(min(tests * smallest, 1)), "drift_layers": tuple(moved), "directions": table}

@@ -16,7 +16,7 @@ from conceptlab.errors import ConceptLabError, check_choice, check_share, check_
 from conceptlab.model import summaries
 from conceptlab.model.probe import NO_LAYERS, Probe, as_probe
 from conceptlab.model.runner import Runner
-from conceptlab.monitor import attached, checking, detectors, domain, wording
+from conceptlab.monitor import attached, checking, detectors, domain, tables, wording
 from conceptlab.monitor import layers as choosing
 from conceptlab.monitor.fitted import Fitted
 from conceptlab.monitor.moments import Moments
@@ -110,7 +110,7 @@ class DomainMonitor:
         fitted = Fitted(
             domain=fused.calibrated(scores, rate),
             places={name: site and asdict(summaries.Place.of(site, runner.network)) for name, site in sites.items()},
-            inputs=attached.describe_inputs(batch) | {"columns": checking.column_names(feed, given)},
+            inputs=attached.describe_inputs(batch) | {"columns": tables.column_names(feed, given)},
             finder=_finder(fused, detectors.View(list(sites)[-1], raw.get(list(sites)[-1], "direction")), references),
             rows=kept.rows,
             # Texts stay out: a monitor is passed around more freely than the data.
