@@ -15,7 +15,9 @@ def run(tmp_path, monkeypatch):
         monkeypatch.setattr(sys, "argv", [name, str(DATA)])
         names = runpy.run_path(str(ROOT / "examples" / f"{name}.py"))
         result = names["result"]
-        assert (result.warnings, "Findings" in Path(f"{name}.html").read_text()) == ([], True)
+        assert "Findings" in Path(f"{name}.html").read_text()
+        # Drawn textures are far from any photo.
+        assert ["far outside the domain" in warning for warning in result.warnings] == [True] * (name == "zebra")
         return {row.concept: row for row in result.findings}, names
 
     return run
