@@ -58,10 +58,10 @@ class Monitored(keras.Layer):
     def compute_output_spec(self, inputs: Any) -> dict[str, Any]:
         """Without a pass: while a file loads, a tokenizer has no vocabulary yet."""
         model = self.model
-        if isinstance(model, keras.Sequential) and (stated := getattr(model, "outputs", None)):
-            own = stated if stated[1:] else stated[0]
-        else:
-            own = model.output if isinstance(model, keras.Function) else model.compute_output_spec(inputs)
+        if isinstance(model, keras.Function):
+            own = model.output
+        else:  # a Sequential comes out of a file unbuilt, and a call builds it
+            own = model.compute_output_spec(inputs) if model.built else model(inputs)
         own = tree.map_structure(lambda part: keras.KerasTensor(part.shape, part.dtype), own)
         added = (keras.KerasTensor((None,), dtype) for dtype in ("bool", "float32"))
         return _by_name(model, own) | dict(zip(_ADDED, added, strict=True))
