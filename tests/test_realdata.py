@@ -50,7 +50,9 @@ def test_only_striped_is_relied_on_for_zebra(resnet):
     assert [text.split(":")[0] for text in result.sentences if "relies" in text] == [
         "The model relies on 'striped' for class 340"
     ]
-    assert not result.warnings
+    # A texture may lie far from the photos, and a class of photos may not.
+    assert {one.concept for one in result.remote} <= {folder.name for folder in (DATA / "textures").iterdir()}
+    assert len(result.warnings) == bool(result.remote)
 
 
 def test_svm_scores_are_captums(resnet):
