@@ -98,8 +98,8 @@ def layers(model: str, inputs: str | None, preprocess: str | None, as_json: bool
     metavar="NAME=VERDICT",
     help="Exit with 1 unless it is raises, lowers or negligible at every layer.",
 )
-@options.output("--save", "Save the result, for conceptlab.load.")
-@options.output("--html", "Write the report.")
+@options.save
+@options.html
 @options.output("--csv", "Write the table for a spreadsheet.")
 @json_option
 @exit_codes()

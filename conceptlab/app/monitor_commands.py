@@ -87,8 +87,8 @@ def fit(model: str, examples: str, calibration: str | None, out: Path, as_json: 
 )
 @click.option("--any", "every", is_flag=True, help="Exit with 1 if even one input is flagged.")
 @click.option("--alpha", type=float, help="The chance of a false alarm about the batch. Default: 0.01.")
-@options.output("--save", "Save the result, for conceptlab.load.")
-@options.output("--html", "Write the report.")
+@options.save
+@options.html
 @options.output("--csv", "Write a row per input for a spreadsheet.")
 @_shared_options
 @exit_codes()
@@ -104,7 +104,7 @@ def check(
         fitted = cl.load(saved)
         if not isinstance(fitted, cl.DomainMonitor):
             raise ConceptLabError(f"{saved} holds no monitor. Make one with `conceptlab monitor fit`.")
-        probe = _probe(model, given, fitted.settings)
+        probe = _probe(model, given, fitted.probe_options)
         result = fitted.check(found, model=probe, cavs=list(map(cl.load, cavs)), **_set(given))
     click.echo(json.dumps(result.to_dict(), indent=1) if as_json else result)
     options.write(result, **paths)
@@ -130,11 +130,9 @@ def _sources(given: dict[str, Any], *sources: str | None) -> list[Any]:
         return [None if source is None else arguments.examples_with(source, **table) for source in sources]
 
 
-def _probe(model: str, given: dict[str, Any], fitted_with: Any) -> "cl.Probe":
+def _probe(model: str, given: dict[str, Any], usual: dict[str, Any]) -> "cl.Probe":
     """Takes the options that it uses out of `given`."""
     from conceptlab.app import arguments
 
-    names = "preprocess", "resize"
-    usual = {name: fitted_with[name] for name in names if fitted_with.get(name) not in (None, "function")}
-    chosen = {name: arguments.function_or_text(given.pop(name)) for name in names}
+    chosen = {name: arguments.function_or_text(given.pop(name)) for name in ("preprocess", "resize")}
     return arguments.probe(model, usual, batch_size=given.pop("batch_size"), **chosen)

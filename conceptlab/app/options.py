@@ -35,6 +35,10 @@ def output(name: str, help: str, *, required: bool = False) -> Callable[[Any], A
     return click.option(name, type=kind, required=required, callback=check, help=help)
 
 
+save = output("--save", "Save the result, for conceptlab.load.")
+html = output("--html", "Write the report.")
+
+
 def write(result: Any, save: Path | None, html: Path | None, csv: Path | None, **for_html: Any) -> None:
     if save:
         result.save(save)

@@ -60,7 +60,8 @@ def uncertainty(
     if concepts is not None and target is None:
         raise ConceptLabError("A sensitivity to a concept is that of one target. Give `target`.")
     probes = list(map(as_probe, model if several else [model]))
-    weights = [probe.describe()["fingerprint"] for probe in probes]
+    described = [probe.describe() for probe in probes]
+    weights = [one["fingerprint"] for one in described]
     if several and len(set(weights)) < max(len(weights), 2):
         raise ConceptLabError("A list of models needs two or more, each with weights of its own.")
     sources: dict[str, Examples] = {}
@@ -91,7 +92,7 @@ def uncertainty(
         frame.assign(p_value=comparison.pop("p_values", np.nan)),
         *_concept_frames(first.cavs, sensitivities[0], prepared[0]),
         notes=tuple(note for one in prepared for note in one.notes),
-        settings=probes[0].describe() | settings | ({"model": None, "fingerprint": weights} if several else {}),
+        settings=described[0] | settings | ({"model": None, "fingerprint": weights} if several else {}),
         method="models" if several else "dropout masks",
         classifies=bool(first.classes),
         **comparison,

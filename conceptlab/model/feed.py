@@ -21,7 +21,7 @@ from conceptlab.errors import ConceptLabError, gist, within
 from conceptlab.model import backend
 from conceptlab.model.network import Network
 from conceptlab.model.pictures import SCALINGS, PictureInput, check_one_scale, looks_scaled
-from conceptlab.model.slots import Slot, Slots
+from conceptlab.model.slots import Slot, Slots, own_preprocessor
 
 Preprocess = str | Callable[[Any], Any] | None
 
@@ -32,8 +32,7 @@ class Feed:
     def __init__(self, network: Network, preprocess: Preprocess, resize: Resize, memory: Memory) -> None:
         self._memory = memory
         self._slots = Slots(network.model, own_forward=network.forward is not None)
-        # A keras-hub task applies its preprocessor in `predict`, but not when it is called.
-        self.preprocessor: Any = network.model.preprocessor if hasattr(network.model, "preprocess_samples") else None
+        self.preprocessor = own_preprocessor(network.model)
         self._pictures = PictureInput(network, self._slots, self.preprocessor, resize)
         self.preprocess = None if preprocess in (self.preprocessor, self._pictures.converter) else preprocess
         self.scaling = self.preprocess if isinstance(self.preprocess, str) else None

@@ -18,6 +18,18 @@ def noise(shape: tuple[int, ...]) -> np.ndarray:
     return 255 * np.random.default_rng(0).random(shape, np.float32)
 
 
+def stated_inputs(model: Any) -> Any:
+    """The model's symbolic inputs, in the structure that it takes them in. None for a subclassed model."""
+    if not (tensors := getattr(model, "inputs", None)):
+        return None
+    return model.input if not isinstance(model, keras.Sequential) else tensors if tensors[1:] else tensors[0]
+
+
+def own_preprocessor(model: Any) -> Any:
+    """A keras-hub task applies its preprocessor in `predict`, but not when it is called."""
+    return model.preprocessor if hasattr(model, "preprocess_samples") else None
+
+
 @dataclass(frozen=True)
 class Slot:
     """One input of the model."""
@@ -54,8 +66,7 @@ class Slots:
     """With `own_forward`, the user's function decides what goes in, and the slots are only a hint."""
 
     def __init__(self, model: Any, *, own_forward: bool) -> None:
-        if tensors := getattr(model, "inputs", None):
-            tensors = model.input if not isinstance(model, keras.Sequential) else tensors if tensors[1:] else tensors[0]
+        if (tensors := stated_inputs(model)) is not None:
             self.structure = tree.map_structure(
                 lambda tensor: Slot(tensor.name, tensor.shape[1:], tensor.dtype), tensors
             )

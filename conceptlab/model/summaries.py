@@ -43,6 +43,11 @@ class Place:
         raise ConceptLabError("The monitor was fitted on a model with other layers. Fit it again.")
 
 
+def sites_at(places: Mapping[str, Any], network: Network) -> Sites:
+    """From the saved fields of each `Place`."""
+    return {name: place and Place(**place).site(network) for name, place in places.items()}
+
+
 class _Pool(keras.Layer):
     """A layer, because Keras hands a tensor's mask only to one."""
 

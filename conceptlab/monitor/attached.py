@@ -10,6 +10,7 @@ from keras import ops, tree
 from conceptlab.errors import ConceptLabError, gist
 from conceptlab.model import backend, fingerprint, names, summaries
 from conceptlab.model.network import Network, float_parts
+from conceptlab.model.slots import own_preprocessor, stated_inputs
 from conceptlab.monitor.domain import Domain
 from conceptlab.monitor.fitted import Fitted
 
@@ -36,15 +37,14 @@ class Monitored(keras.Layer):
             self.add_weight(tuple(shapes[name]), "zeros", trainable=False, name=name) for name in sorted(shapes)
         ]
         self._network = Network(model, names.layer_paths(model), None, 0)
-        self._preprocesses = _preprocessor(model) is not None
 
     def build(self, _: Any) -> None:
         """The weights are made with the layer."""
 
     def call(self, inputs: Any) -> dict[str, Any]:
         config, network = self._own_config, self._network
-        sites = {name: place and summaries.Place(**place).site(network) for name, place in config["places"].items()}
-        batch = _preprocessor(self.model)(inputs) if self._preprocesses else inputs
+        sites, preprocessor = summaries.sites_at(config["places"], network), own_preprocessor(self.model)
+        batch = inputs if preprocessor is None else preprocessor(inputs)
         outputs, found = summaries.summarise(network, sites, batch, outputs=True)
         arrays = {weight.name: ops.convert_to_tensor(weight) for weight in self.arrays}
         domain = Domain.from_flat(config["detectors"], arrays)
@@ -113,19 +113,13 @@ def attach(model: Any, fitted: Fitted) -> Any:
         raise ConceptLabError(f"Keras cannot build a model with the monitor attached ({gist(error)}).") from error
 
 
-def _preprocessor(model: Any) -> Any:
-    """A keras-hub task's, which its `predict` applies."""
-    return model.preprocessor if hasattr(model, "preprocess_samples") else None
-
-
 def _inputs(model: Any, seen: Mapping[str, Any]) -> Any:
-    if (preprocessor := _preprocessor(model)) is not None:
+    if (preprocessor := own_preprocessor(model)) is not None:
         pictures = getattr(preprocessor, "image_converter", None) is not None
         return (
             keras.Input((None, None, 3), name="images") if pictures else keras.Input((), dtype="string", name="texts")
         )
-    if tensors := getattr(model, "inputs", None):
-        stated = model.input if not isinstance(model, keras.Sequential) else tensors if tensors[1:] else tensors[0]
+    if (stated := stated_inputs(model)) is not None:
         return tree.map_structure(
             lambda one: keras.Input(batch_shape=one.shape, dtype=one.dtype, name=one.name), stated
         )

@@ -33,7 +33,7 @@ def check(
     if (draws := math.ceil(5 * tests / alpha)) > MOST_DRAWS:
         raise ConceptLabError(f"alpha={alpha} needs over {MOST_DRAWS:,} draws. Raise it.")
     network = probe.network()
-    sites = {name: place and summaries.Place(**place).site(network) for name, place in fitted.places.items()}
+    sites = summaries.sites_at(fitted.places, network)
     directions = [drifting.direction(cav, probe, sites, network) for cav in cavs]
     feed = probe.feed()
     examples = feed.read(source, "the inputs", gaps=True, columns=fitted.inputs["columns"])

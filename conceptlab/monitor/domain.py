@@ -27,7 +27,7 @@ Plan = list[tuple[View, str, float]]  # each detector's view, kind, and share of
 
 def plan(method: str, layers: Sequence[str], raw: Mapping[str, str]) -> Plan:
     """`layers` are in order of depth. `raw` gives the form of those that are the model's own inputs."""
-    found: Plan = []
+    found: list[tuple[View, str]] = []
     for layer in layers:
         plain, direction = (View(layer, raw.get(layer, form)) for form in ("plain", "direction"))
         if method == "hull":
@@ -40,10 +40,10 @@ def plan(method: str, layers: Sequence[str], raw: Mapping[str, str]) -> Plan:
             own = [(plain, "mahalanobis")] if first or layer == layers[-1] else []
             if not first or layer == layers[-1] or raw.get(layer) == "columns":
                 own += [(direction, "mahalanobis"), (direction, "neighbours")]
-        found += [(view, kind, 1) for view, kind in dict.fromkeys(own)]
-    last = sum(view.layer == layers[-1] for view, *_ in found)
+        found += dict.fromkeys(own)
+    last = sum(view.layer == layers[-1] for view, _ in found)
     shares = {True: _LAST_LAYERS_SHARE / last, False: (1 - _LAST_LAYERS_SHARE) / max(len(found) - last, 1)}
-    return [(view, kind, shares[view.layer == layers[-1]]) for view, kind, _ in found]
+    return [(view, kind, shares[view.layer == layers[-1]]) for view, kind in found]
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """`DomainMonitor`: fitted once on the training data, and asked about each new input."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -38,7 +38,7 @@ class DomainMonitor:
 
     _fitted: Fitted
     _probe: Probe | None = None
-    _examples: ExampleSet | None = field(default=None)  # the references, for a report to show
+    _examples: ExampleSet | None = None  # the references, for a report to show
 
     @classmethod
     def fit(
@@ -151,8 +151,7 @@ class DomainMonitor:
         """A Keras model that returns a dict: the model's own outputs, `out_of_domain` and `p_value`."""
         if self.settings["forward"]:
             raise ConceptLabError("A monitor fitted with `forward` cannot be attached. Give the model a `call`.")
-        model = self._probe_given(model) if model is None else model
-        model = as_probe(model).model
+        model = as_probe(self._probe_given(model)).model
         Probe(model).check_same(self.settings, "The monitor", options=())
         return attached.attach(model, self._fitted)
 
@@ -179,11 +178,17 @@ class DomainMonitor:
     def __repr__(self) -> str:
         return paragraphs([*wording.about(self.settings), *self.notes])
 
-    # What follows is for the package's own files.
+    # What follows is for the package's own files and commands.
 
     @classmethod
     def from_fields(cls, fields: Mapping[str, Any]) -> "DomainMonitor":
         return cls(Fitted.from_fields(fields))
+
+    @property
+    def probe_options(self) -> dict[str, Any]:
+        """Those that it was fitted with, as far as they have names."""
+        options = {name: self.settings[name] for name in ("preprocess", "resize")}
+        return {name: value for name, value in options.items() if value not in (None, "function")}
 
     def _probe_given(self, model: Any) -> Any:
         if model is None and self._probe is None:
@@ -198,8 +203,7 @@ class DomainMonitor:
         if self._probe and model is self._probe.model:
             model = self._probe
         elif not isinstance(model, Probe):
-            options = {name: self.settings[name] for name in ("preprocess", "resize")}
-            model = Probe(model, **{name: value for name, value in options.items() if value != "function"})
+            model = Probe(model, **self.probe_options)
         model.check_same(self.settings, "The monitor")
         return model
 
