@@ -18,6 +18,9 @@ if TYPE_CHECKING:
     from conceptlab.concepts.uncertainty import uncertainty
     from conceptlab.data.concept import Concept
     from conceptlab.data.examples import Examples
+    from conceptlab.discovery.concept import DiscoveredConcept
+    from conceptlab.discovery.discover import discover
+    from conceptlab.discovery.result import DiscoveryResult
     from conceptlab.model.probe import Probe
     from conceptlab.model.targets import Contrast, Output
     from conceptlab.monitor.monitor import DomainMonitor
@@ -31,6 +34,8 @@ __all__ = [
     "ConceptCallback",
     "ConceptLabError",
     "Contrast",
+    "DiscoveredConcept",
+    "DiscoveryResult",
     "DomainMonitor",
     "DomainResult",
     "Examples",
@@ -42,6 +47,7 @@ __all__ = [
     "__version__",
     "builtin",
     "compare",
+    "discover",
     "fit_cav",
     "load",
     "tcav",
@@ -55,6 +61,8 @@ _HOMES = {
     "Concept": "data.concept",
     "ConceptCallback": "concepts.callback",
     "Contrast": "model.targets",
+    "DiscoveredConcept": "discovery.concept",
+    "DiscoveryResult": "discovery.result",
     "DomainMonitor": "monitor.monitor",
     "DomainResult": "monitor.result",
     "Examples": "data.examples",
@@ -64,6 +72,7 @@ _HOMES = {
     "UncertaintyResult": "concepts.spread",
     "builtin": "concepts.builtin",
     "compare": "concepts.compare",
+    "discover": "discovery.discover",
     "fit_cav": "concepts.cav",
     "load": "saved",
     "tcav": "concepts.tcav",

@@ -13,6 +13,7 @@ _KINDS = {
     "comparison": ("concepts.agreement", "ComparisonResult"),
     "tcav": ("concepts.result", "TCAVResult"),
     "cav": ("concepts.cav", "CAV"),
+    "discovery": ("discovery.result", "DiscoveryResult"),
     "monitor": ("monitor.monitor", "DomainMonitor"),
     "domain check": ("monitor.result", "DomainResult"),
     "uncertainty": ("concepts.spread", "UncertaintyResult"),

@@ -1,6 +1,6 @@
 """Each kind of concept becomes two sets of examples that its direction runs between."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
@@ -11,7 +11,7 @@ from conceptlab.data.example_set import ExampleSet
 from conceptlab.errors import ConceptLabError
 from conceptlab.model.feed import Feed
 
-FEWEST_EXAMPLES = 5
+FEWEST_EXAMPLES, FEWEST_INPUTS = 5, 3
 BACKGROUND_PAIRS = 100
 
 
@@ -28,6 +28,7 @@ class Comparison:
     input_pairs: list[Pairs] = field(default_factory=list)  # for each target, the pairs that its effect is measured on
     covariates: pd.DataFrame | None = None  # what is adjusted for and known, in the order of `values`
     estimated: tuple["Comparison", ...] = ()  # what is adjusted for and not known, so that each layer must estimate it
+    inputs: list[ExampleSet] | None = None  # in the question's place, for a concept that was found in some of those
 
     @property
     def amounts(self) -> np.ndarray:
@@ -57,6 +58,23 @@ def of_sets(concept: Concept, examples: ExampleSet, others: ExampleSet, notes: l
     if not kept.all():
         notes.append(f"Examples of {concept.name!r} taken out of {others.role} for its test: {(~kept).sum()}.")
     return Comparison(concept, examples, others, kept)
+
+
+def held_apart(comparison: Comparison, inputs: list[ExampleSet], notes: list[str]) -> Comparison:
+    """A discovered concept would seem to matter in the inputs that it was found in. They go, with their groups."""
+    name, others = comparison.concept.name, comparison.others
+    if not (found_in := comparison.examples.found_in | others.found_in):
+        return comparison
+    seen = np.concatenate([one.groups[[bool(marks & found_in) for marks in one.marks()]] for one in (*inputs, others)])
+    fresh, unseen = [one[~np.isin(one.groups, seen)] for one in inputs], ~np.isin(others.groups, seen)
+    for examples in fresh:
+        check_size(len(examples), f"{examples.role}, without those that {name!r} was found in", FEWEST_INPUTS)
+    kept = comparison.kept & unseen
+    check_size(kept.sum(), f"{others.role}, without those that {name!r} was found in")
+    gone = [(whole.role, len(whole) - len(rest)) for whole, rest in zip(inputs, fresh, strict=True)]
+    for role, count in (*gone, (others.role, (~unseen).sum())):
+        notes += [f"Left out of {role} for the test of {name!r}, which was found in them: {count}."] * bool(count)
+    return replace(comparison, kept=kept, inputs=fresh if any(count for _, count in gone) else None)
 
 
 def of_values(concept: Concept, examples: ExampleSet, notes: list[str]) -> Comparison:

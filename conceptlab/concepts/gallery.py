@@ -2,8 +2,6 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
@@ -14,6 +12,7 @@ from conceptlab.concepts.finding import TargetSummary
 from conceptlab.concepts.samples import SAMPLE
 from conceptlab.data import batches
 from conceptlab.data.example_set import ExampleSet
+from conceptlab.model.positions import grid_over
 from conceptlab.model.runner import Runner
 from conceptlab.report.exhibits import Exhibit, Painter, Strip
 
@@ -81,7 +80,7 @@ class Gallery:
 
         if not self._painter.shape or self._runner.feed.channels_first:
             return
-        if mappable := [one for one in places if self._painter.grid(self._runner.shapes[one.layer])]:
+        if mappable := [one for one in places if grid_over(self._painter.shape, self._runner.shapes[one.layer][:-1])]:
             self._add_maps(name, most, clearest(mappable))
         else:
             remark = "To see where it lies, test a layer that keeps positions, such as a convolution."
@@ -90,7 +89,7 @@ class Gallery:
     def _add_maps(self, name: str, inputs: list[tuple[Observed, int]], direction: Direction) -> None:
         """Each position's channels, along the concept's direction averaged over all positions."""
         shape = self._runner.shapes[direction.layer]
-        grid, channels = self._painter.grid(shape), shape[-1]
+        grid, channels = grid_over(self._painter.shape, shape[:-1]), shape[-1]
 
         def by_position(activations: np.ndarray) -> np.ndarray:
             return activations.reshape(-1, channels)[-math.prod(grid) :]  # a class token comes first
@@ -117,12 +116,8 @@ class Gallery:
             self.strips.append(Strip(section, subject, title, tuple(self._exhibits(examples))))
 
     def _exhibits(self, examples: ExampleSet, heat: np.ndarray | None = None) -> list[Exhibit]:
-        batch, found = self._batch(examples), []
-        for row in range(len(examples)):
-            exhibit = self._painter.paint(batches.take(batch, row), heat)
-            # Only the file's own name: its folders may tell more than a report should.
-            found.append(replace(exhibit, caption=Path(examples.name(row)).stem) if exhibit.picture else exhibit)
-        return found
+        batch, paint = self._batch(examples), self._painter.paint
+        return [paint(batches.take(batch, row), heat).of_file(examples.name(row)) for row in range(len(examples))]
 
     def _batch(self, examples: ExampleSet) -> batches.Batch:
         return self._runner.feed.as_seen(examples)

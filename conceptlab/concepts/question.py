@@ -1,7 +1,7 @@
 """A concept test's arguments, checked once, to be put to one model or to many."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
 
@@ -28,6 +28,11 @@ from conceptlab.version import VERSION
 
 MOST_RUNS = 10_000
 MOST_DRAWS = 10_000_000
+
+
+def check_min_effect(min_effect: float | None) -> None:
+    if not (min_effect is None or (isinstance(min_effect, Real) and 0 <= min_effect < math.inf)):
+        raise ConceptLabError(f"min_effect={min_effect!r} must be a number of at least 0, in the measure's units.")
 
 
 @dataclass(frozen=True)
@@ -61,8 +66,7 @@ class Question:
         check_choice("gradient", gradient, ("local", "path"))
         check_whole_number("runs", runs, 1, MOST_RUNS)
         check_share("alpha", alpha)
-        if not (min_effect is None or (isinstance(min_effect, Real) and 0 <= min_effect < math.inf)):
-            raise ConceptLabError(f"min_effect={min_effect!r} must be a number of at least 0, in the measure's units.")
+        check_min_effect(min_effect)
         self._gradient, self._runs, self.alpha, self._min_effect = gradient, runs, alpha, min_effect
         self._seed, self._classifier, concepts = as_seed(rng), classifier(cav), as_concepts(concepts)
         asked = inputs_by_target(inputs, target)
@@ -95,8 +99,13 @@ class Question:
             summaries = inquiry.summaries()
             gallery = Gallery(runner, study.background, inquiry.inputs, summaries) if illustrated else None
             remoteness = Remoteness([inquiry.background, *inquiry.inputs], runner) if illustrated else None
+            latest, latest_inputs = inquiry, None
             for comparison in study.comparisons:
-                found, directions = inquiry.test(comparison)
+                # A discovered concept has fewer inputs, which must change no other concept's answer.
+                if comparison.inputs and (ids := [one.ids.tolist() for one in comparison.inputs]) != latest_inputs:
+                    latest = Inquiry(runner, replace(study, inputs=comparison.inputs), measures, options)
+                    latest_inputs = ids
+                found, directions = (latest if comparison.inputs else inquiry).test(comparison)
                 if remoteness and comparison.concept.kind != "edit":
                     remote += remoteness.of(comparison.concept.name, next(iter(directions)).sides.ours)
                 by_row |= found

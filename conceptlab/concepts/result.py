@@ -1,6 +1,5 @@
 """The answer to a concept test."""
 
-import math
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, replace
 from os import PathLike
@@ -105,12 +104,9 @@ class TCAVResult:
 
     @classmethod
     def from_fields(cls, fields: Mapping[str, Any]) -> "TCAVResult":
-        def restored(record: Mapping[str, Any]) -> dict[str, Any]:
-            return {name: math.nan if value is None else value for name, value in record.items()}
-
         return cls(
-            tuple(Finding(**restored(row)) for row in fields["findings"]),
-            tuple(TargetSummary(**restored(target)) for target in fields["targets"]),
+            tuple(Finding(**archive.restored(row)) for row in fields["findings"]),
+            tuple(TargetSummary(**archive.restored(target)) for target in fields["targets"]),
             tuple(fields["notes"]),
             fields["settings"],
             tuple(Alike(**pair) for pair in fields["alike"]),

@@ -9,7 +9,7 @@ import xxhash
 
 from conceptlab.concepts import comparisons
 from conceptlab.concepts.adjusting import Adjuster, adjusted
-from conceptlab.concepts.comparisons import Comparison, check_size
+from conceptlab.concepts.comparisons import FEWEST_INPUTS, Comparison, check_size, held_apart
 from conceptlab.data.concept import Concept
 from conceptlab.data.example_set import ExampleSet, prepare
 from conceptlab.data.examples import Examples
@@ -17,7 +17,6 @@ from conceptlab.errors import ConceptLabError, nearest, within
 from conceptlab.model import targets
 from conceptlab.model.feed import Feed
 
-FEWEST_INPUTS = 3
 _BACKGROUND = "the background"
 
 
@@ -91,7 +90,7 @@ class Materials:
             return comparisons.of_sets(concept, sets[concept.examples], others, notes)
 
         involved = dict.fromkeys([*self.concepts, *(one for one in self._adjust_for if isinstance(one, Concept))])
-        compared = {concept: compare(concept) for concept in involved}
+        compared = {concept: held_apart(compare(concept), inputs, notes) for concept in involved}
         adjusters = [
             Adjuster.of_concept(compared[one]) if isinstance(one, Concept) else Adjuster.of_column(one, sets)
             for one in self._adjust_for

@@ -51,6 +51,11 @@ def plain(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
+def restored(record: Mapping[str, Any]) -> dict[str, Any]:
+    """With NaN again where `plain` wrote None."""
+    return {name: math.nan if value is None else value for name, value in record.items()}
+
+
 def as_frame(columns: Mapping[str, list[Any]]) -> pd.DataFrame:
     """A saved table, with NaN again where `plain` wrote None."""
     return pd.DataFrame({name: [math.nan if one is None else one for one in cells] for name, cells in columns.items()})

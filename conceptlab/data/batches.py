@@ -39,9 +39,29 @@ def map_parts(function: Callable[..., Any], batch: Batch, *others: Batch) -> Bat
 
 
 def with_part(batch: Batch, key: Any, part: Any) -> Batch:
+    if key is None:
+        return part
     if isinstance(batch, dict):
         return type(batch)(batch | {key: part})
     return (*batch[:key], part, *batch[key + 1 :])
+
+
+def part_at(batch: Batch, key: Any) -> Any:
+    """A bare array's key is None."""
+    return batch if key is None else batch[key]
+
+
+def storable(batch: Batch) -> tuple[list[Any], list[np.ndarray]]:
+    """Its structure in JSON types, and its parts as arrays that need no pickle."""
+    arrays = [part.astype(str) if is_text(part) else part for part in parts(batch)]
+    return [type(batch).__name__, keys(batch)], arrays
+
+
+def from_stored(structure: Sequence[Any], arrays: Sequence[np.ndarray]) -> Batch:
+    (kind, names), arrays = structure, list(map(as_array, arrays))
+    if kind in ("dict", "Table"):
+        return (dict if kind == "dict" else Table)(zip(names, arrays, strict=True))
+    return tuple(arrays) if kind == "tuple" else arrays[0]
 
 
 def take(batch: Batch, rows: Any) -> Batch:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from conceptlab.data import batches, datasets, listed_files
+from conceptlab.data import batches, concept_folders, datasets, listed_files
 from conceptlab.data.fields import NamedArrays, Sheet
 from conceptlab.data.sheets.tables import is_table, read_table
 from conceptlab.errors import ConceptLabError, gist
@@ -33,6 +33,8 @@ class Opened:
     skipped: list[Path] = field(default_factory=list)  # files in a folder that are not pictures
     name: str = "the table"  # for messages about its columns
     dataset: Any = None
+    found_in: frozenset[str] = frozenset()  # see `ExampleSet`
+    from_files: bool = False  # are arrays among `contents` pixels as files give them?
 
 
 def open_source(source: Any, limit: int | None, groups: str | None) -> Opened:
@@ -66,7 +68,12 @@ def _open_path(path: Path, groups: str | None) -> Opened:
             arrays = _read_arrays(path)
             return Opened(arrays, arrays.columns(), name=str(path))
         if reader := {".txt": read_lines, ".npy": _read_array}.get(path.suffix.lower()):
-            return Opened(as_batch(reader(path)))
+            return Opened(as_batch(reader(path)), found_in=concept_folders.found_in([path]))
+    if manifest := concept_folders.Manifest.of(path):
+        if manifest.holds == "phrases":
+            return _open_path(path / concept_folders.PHRASES, None)
+        if manifest.holds == "arrays":
+            return Opened(manifest.arrays(path), found_in=frozenset(manifest.found_in), from_files=manifest.from_files)
     return pictures([path])
 
 
@@ -78,7 +85,7 @@ def pictures(places: Iterable[Any], *, texts: bool = False) -> Opened:
         if os.path.isdir(path):  # noqa: PTH112
             inside, others = listed_files.walk(path)
             found.contents += inside
-            found.skipped += others
+            found.skipped += [other for other in others if other.name != concept_folders.MANIFEST]
         elif os.path.isfile(path):  # noqa: PTH113
             found.contents.append(path)
         else:
@@ -86,6 +93,7 @@ def pictures(places: Iterable[Any], *, texts: bool = False) -> Opened:
             raise ConceptLabError(
                 f"{str(place)[:200]!r} is not a file or folder. Check the path.{hint if texts else ''}"
             )
+    found.found_in = concept_folders.found_in(found.contents)
     return found
 
 

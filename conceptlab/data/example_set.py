@@ -13,7 +13,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from conceptlab.data.batches import Batch
-from conceptlab.data.sources import Source
+from conceptlab.data.sources import Arrays, Pictures, Source
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,7 @@ class ExampleSet:
     notes: tuple[str, ...] = ()
     table: Any = None  # the columns that describe the examples, if any; subsets of one table share it
     table_rows: np.ndarray | None = None  # for each row of `source`
+    found_in: frozenset[str] = frozenset()  # for a discovered concept, the `marks` of the inputs that it came from
 
     @classmethod
     def of(cls, role: str, source: Source, groups: Sequence[Any] | None = None) -> "ExampleSet":
@@ -42,6 +43,11 @@ class ExampleSet:
         return cls(
             role, source, np.arange(len(ids)), np.array(ids, "S32"), np.array(bare_ids, "S32"), np.array(labels, object)
         )
+
+    @classmethod
+    def like(cls, other: "ExampleSet", batch: Batch) -> "ExampleSet":
+        """Altered examples, which reach the model as those of `other` do."""
+        return cls.of(other.role, Arrays(batch, from_files=other.source.from_files))
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -101,6 +107,12 @@ class ExampleSet:
     def outside(self, other: "ExampleSet") -> np.ndarray:
         """Which of these examples are not in `other`."""
         return ~np.isin(self.ids, other.ids)
+
+    def marks(self) -> list[set[str]]:
+        """What each example can be known by in a later question."""
+        source = self.source
+        lists = [source.digests, source.file_digests] if isinstance(source, Pictures) else [source.digests]
+        return [{one[row] for one in lists} for row in self.rows]
 
 
 def _numbered(keys: list[str]) -> list[str]:

@@ -30,6 +30,8 @@ class Contents:
     skipped: list[Path]  # files in a folder that are not pictures
     table: pd.DataFrame | None  # the whole of it
     rows: np.ndarray  # in `table`
+    found_in: frozenset[str]
+    from_files: bool
 
 
 class Examples:
@@ -205,13 +207,14 @@ class Examples:
         return replace(kept, examples=examples, groups=list(map(self._groups, examples)))
 
     def _kept(self, wanted: Wanted) -> Contents:
-        source, skipped = self._opened.contents, self._opened.skipped
+        opened = self._opened
+        source, skipped, found_in = opened.contents, opened.skipped, opened.found_in
         if isinstance(source, list) and not isinstance(source[0], Path):
             one_per_input = 1 < len(wanted.names) == len(source) and not isinstance(source[0], str | dict | tuple)
             source = containers.as_batch(tuple(source) if one_per_input else source)
         if wanted.one_picture and isinstance(source, np.ndarray) and batches.is_text(source):
             found = containers.pictures(source.ravel(), texts=True)
-            source, skipped = found.contents, found.skipped
+            source, skipped, found_in = found.contents, found.skipped, found.found_in
         count = batches.length(source)
         for what, given in (("groups", self._groups), ("columns", self._opened.columns)):
             if isinstance(given, list | pd.DataFrame) and len(given) != count:
@@ -224,7 +227,7 @@ class Examples:
         else:  # a slice copies nothing, and leaves a large file on disk
             source = batches.take(source, slice(self._limit) if self._rows is None else rows)
         groups = [self._groups[row] for row in rows] if isinstance(self._groups, list) else None
-        return Contents(source, groups, self._opened.notes, skipped, self._opened.columns, rows)
+        return Contents(source, groups, opened.notes, skipped, opened.columns, rows, found_in, opened.from_files)
 
     def _frame(self) -> pd.DataFrame:
         if self._opened.columns is None:

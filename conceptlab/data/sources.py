@@ -76,10 +76,12 @@ class Pictures:
         self._paths, self._format, self._shelf = paths, picture_format, _Shelf()
         # What a user's resize function returns can change, so its pictures are not remembered.
         remembers = not callable(picture_format.resize)
+        self.file_digests = [""] * len(paths)  # these hold for a model of any input size
 
         def identify(row: int) -> tuple[str, tuple[int, ...]]:
             content = images.read_bytes(paths[row])
-            key = f"{VERSION} {PIL.__version__} {picture_format} {xxhash.xxh3_128_hexdigest(content)}"
+            self.file_digests[row] = xxhash.xxh3_128_hexdigest(content)
+            key = f"{VERSION} {PIL.__version__} {picture_format} {self.file_digests[row]}"
             if remembers and (known := memory.get(key)) is not None:
                 return known[3:].astype(np.uint8).tobytes().hex(), tuple(map(int, known[:3]))
             pixels = picture_format.decode(content, paths[row])

@@ -42,13 +42,15 @@ class Feed:
         """With `gaps`, blanks and NaNs are let through, for `unfit` to find. A table that has `columns` gives those."""
         with within(role):
             contents = Examples(source).contents(replace(self._wanted, gaps=gaps, columns=columns))
-            found = ExampleSet.of(role, self._source(contents.examples), contents.groups)
+            found = ExampleSet.of(role, self._source(contents.examples, contents.from_files), contents.groups)
             if not (gaps or isinstance(found.source, Pictures)):
                 self.check(found)
         notes = list(contents.notes)
         if skipped := contents.skipped:
             notes.append(f"Files passed over in {role}, as not pictures: {len(skipped)}, such as {skipped[0].name}.")
-        return replace(found, notes=tuple(notes), table=contents.table, table_rows=contents.rows)
+        return replace(
+            found, notes=tuple(notes), table=contents.table, table_rows=contents.rows, found_in=contents.found_in
+        )
 
     def check(self, examples: ExampleSet) -> ExampleSet:
         """Try the first example, and any with a NaN, before the long work."""
@@ -124,7 +126,7 @@ class Feed:
             raise ConceptLabError("The model does not state its input's shape. Pass some examples.")
         return tree.map_structure(Slot.made_up, self._slots.structure)
 
-    def _source(self, contents: Any) -> Source:
+    def _source(self, contents: Any, from_files: bool) -> Source:
         if isinstance(contents, list):
             return self._read_files(contents)
         if isinstance(contents, batches.Table):
@@ -137,7 +139,7 @@ class Feed:
         }
         if any(len(one.digests) != batches.length(contents) for one in files.values()):
             raise ConceptLabError("With several inputs, name one picture file per example, and no folder.")
-        return Mixed(contents, files) if files else Arrays(contents)
+        return Mixed(contents, files) if files else Arrays(contents, from_files=from_files)
 
     def _from_table(self, table: batches.Table) -> batches.Batch:
         return dict(table) if list(table) == list(self._wanted.names) else batches.as_matrix(table)

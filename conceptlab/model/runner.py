@@ -94,6 +94,22 @@ class Runner:
             progress.report(f"Following paths at {layer}", rows.stop, len(examples))
             yield rows, np.asarray(found)
 
+    def passes_from(
+        self, examples: ExampleSet, measure: Measure, layer: str, points: Sequence[np.ndarray]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The measure and its gradient at `layer`, averaged over `points`, each of which stands in for its outputs."""
+        site, scores, size = self.sites[layer], self._scores([measure]), self._batch_size
+
+        def passes(start: int) -> tuple[np.ndarray, np.ndarray]:
+            batch = self._batch(some := examples[start : start + size])
+            found = [self._run(batch, (site,), scores, measure, point[start : start + size]) for point in points]
+            gradients = np.mean([one[gradient_entry(site)] for one in found], axis=0)
+            values = np.mean([measure.values(one) for one in found], axis=0)
+            return values, self.finite(gradients, f"gradients at {layer!r}", some)
+
+        values, gradients = zip(*backend.overlapped(passes, range(0, len(examples), size)), strict=True)
+        return np.concatenate(values), np.concatenate(gradients)
+
     def with_dropout(
         self, examples: ExampleSet, measure: Measure, seeds: np.ndarray, keep: Callable[[Row], Any]
     ) -> Iterator[list[Any]]:

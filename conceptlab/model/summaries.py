@@ -40,7 +40,7 @@ class Place:
         for path, layer in list(network.layers.items())[self.position :][:1]:
             if type(layer).__name__ == self.kind:
                 return Site(path, self.call)
-        raise ConceptLabError("The monitor was fitted on a model with other layers. Fit it again.")
+        raise ConceptLabError("This was fitted on a model with other layers. Fit it again.")
 
 
 def sites_at(places: Mapping[str, Any], network: Network) -> Sites:

@@ -2,9 +2,9 @@
 
 import base64
 import io
-import math
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,11 @@ class Exhibit:
     text: str = ""
     caption: str = ""
     wide: bool = False
+    heat: Sequence[float] = ()  # from 0 to 1, for each word of `text`
+
+    def of_file(self, name: str) -> "Exhibit":
+        """A picture is captioned with only its file's own name: the folders may tell more than a report should."""
+        return replace(self, caption=Path(name).stem) if self.picture else self
 
 
 @dataclass(frozen=True)
@@ -33,6 +38,7 @@ class Strip:
     title: str
     exhibits: tuple[Exhibit, ...]
     remark: str = ""
+    small: bool = False  # ten pictures to a row, and not six
 
     @classmethod
     def from_fields(cls, fields: Mapping[str, Any]) -> "Strip":
@@ -66,19 +72,8 @@ class Painter:
         elif self._form == "picture" and (len(shape) == 2 or (len(shape) == 3 and shape[2] <= 4)):
             self.shape = shape[:2]
 
-    def grid(self, activations: tuple[int, ...]) -> tuple[int, ...]:
-        """How a layer's positions lie over the example. Empty if it has none, or that cannot be told."""
-        positions = activations[:-1]
-        if len(self.shape) == 2 and len(positions) == 1:  # a transformer's patches, perhaps after a class token
-            side = math.isqrt(positions[0])
-            positions = (side, side) if positions[0] - side**2 <= 1 and self.shape[0] % side == 0 else ()
-        if len(positions) != len(self.shape) or min(positions) < 3:
-            return ()
-        steps = np.divide(self.shape, positions)
-        return positions if steps.min() >= 1 and steps.max() < 1.3 * steps.min() else ()
-
     def paint(self, example: Any, heat: np.ndarray | None = None) -> Exhibit:
-        """`heat` runs from 0 to 1, on a `grid`."""
+        """`heat` runs from 0 to 1, on a grid over `shape`."""
         named = _named(example)
         if self._form == "text":
             return Exhibit(text=_words(named))

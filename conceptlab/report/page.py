@@ -26,6 +26,7 @@ _WORD_COLUMNS = {
     "example",
     "column",
     "nearest",
+    "like",
 }
 
 

@@ -17,6 +17,8 @@ _STYLES = {
     "raises": ("#b2182b", ">"),
     "lowers": ("#2166ac", "<"),
     "negligible": ("#1b7837", "s"),
+    "minor": ("#1b7837", "s"),
+    "ordinary": ("#8c6d1f", "D"),
     "inconclusive": ("#606060", "o"),
 }
 _BAND_COLOUR, _CHANCE_COLOUR = "#d9eed5", "#b5b5b5"
@@ -39,7 +41,7 @@ def effects(frame: pd.DataFrame, title: str, ax: "Axes | None") -> "Axes":
             ax.hlines(y[rows], frame["effect_low"][rows], frame["effect_high"][rows], color=colour)
             ax.plot(frame["effect"][rows], y[rows], marker, color=colour, label=verdict)
     # parse_math: a dollar sign in a user's name is only a dollar sign.
-    labels = [f"{_cut(name)}  ·  {_cut(detail)}" for name, detail in zip(frame["name"], frame["detail"], strict=True)]
+    labels = ["  ·  ".join(map(_cut, filter(None, pair))) for pair in zip(frame["name"], frame["detail"], strict=True)]
     ax.set_yticks(y, labels, parse_math=False)
     ax.set_ylim(y.max() + 0.5, y.min() - 0.5)
     ax.use_sticky_edges = False

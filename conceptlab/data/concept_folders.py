@@ -1,0 +1,124 @@
+"""A discovered concept as a folder: its examples as files to prune, and a manifest of the inputs it was found in."""
+
+import json
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from conceptlab.data import archive, batches
+from conceptlab.errors import ConceptLabError, gist
+
+MANIFEST, PHRASES = "conceptlab-concept.json", "phrases.txt"
+FORMAT = 1
+MOST_BYTES = 50_000_000
+
+
+@dataclass(frozen=True)
+class Manifest:
+    holds: str  # "pictures", "phrases" or "arrays"
+    found_in: list[str]
+    structure: list[Any]  # of a batch of the arrays
+    from_files: bool
+    preview: str  # the suffix of the picture beside each array, if it has one
+    format: int = FORMAT
+
+    @classmethod
+    def of(cls, folder: Path) -> "Manifest | None":
+        if not os.path.isfile(path := folder / MANIFEST):  # noqa: PTH113 (never raises)
+            return None
+        with _reading(path):
+            if path.stat().st_size > MOST_BYTES:
+                raise ConceptLabError(f"{path} is over the limit of {MOST_BYTES:,} bytes.")
+            fields = json.loads(path.read_bytes())
+            if fields["format"] > FORMAT:
+                raise ConceptLabError(f"{path} has format {fields['format']}, which needs a newer conceptlab.")
+            manifest = cls(**fields)
+            if manifest.holds not in ("pictures", "phrases", "arrays"):
+                raise ValueError(f"it holds {manifest.holds!r}")
+            if not isinstance(manifest.found_in, list) or not all(isinstance(one, str) for one in manifest.found_in):
+                raise ValueError("found_in is not a list of hashes")
+            return manifest
+
+    def arrays(self, folder: Path) -> batches.Batch:
+        """An example is pruned by deleting either of its files."""
+        examples = []
+        with _reading(folder):
+            for path in sorted(folder.glob("[!.]*.npz")):
+                if not self.preview or path.with_suffix(self.preview).exists():
+                    with _reading(path), np.load(path, allow_pickle=False) as file:
+                        examples.append([file[f"arr_{index}"] for index in range(len(file))])
+            if not examples:
+                raise ConceptLabError(f"No example is left in {folder}. Each needs its .npz file and its picture.")
+            return batches.from_stored(self.structure, [np.stack(part) for part in zip(*examples, strict=True)])
+
+
+def found_in(files: Iterable[Path]) -> frozenset[str]:
+    """From the manifests beside these files, so that a few files picked from a folder still know their origin."""
+    manifests = filter(None, map(Manifest.of, {path.parent for path in files}))
+    return frozenset(mark for manifest in manifests for mark in manifest.found_in)
+
+
+def check_free(folder: Path) -> None:
+    with _writing(folder):
+        if not next(place for place in (folder, *folder.absolute().parents) if place.exists()).is_dir():
+            raise ConceptLabError(f"Cannot export to {folder}: a file is in the way.")
+        if folder.exists() and any(not path.name.startswith(".") for path in folder.iterdir()):
+            raise ConceptLabError(f"{folder} is not empty. Give a new folder, so that nothing of yours is replaced.")
+
+
+def write(
+    folder: Path, batch: batches.Batch, from_files: bool, marks: Iterable[str], previews: Sequence[tuple[str, bytes]]
+) -> None:
+    """`previews` are a suffix and a picture file for each example, or empty."""
+    structure, arrays = batches.storable(batch)
+    bare = isinstance(batch, np.ndarray)
+    pictures, phrases = (
+        bare and from_files and batch.dtype == np.uint8,
+        bare and batch.ndim == 1 and batches.is_text(batch),
+    )
+    holds = "pictures" if pictures else "phrases" if phrases else "arrays"
+    previews = previews if holds == "arrays" else ()
+    manifest = Manifest(holds, sorted(marks), structure, from_files, previews[0][0] if previews else "")
+    check_free(folder)
+    with _writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        # First, so that no example is ever there without it.
+        with (folder / MANIFEST).open("x") as text:
+            json.dump(archive.plain(asdict(manifest)), text, indent=1)
+        if phrases:
+            with (folder / PHRASES).open("x", encoding="utf-8", errors="replace") as text:
+                text.writelines(" ".join(phrase.split()) + "\n" for phrase in batch)
+            return
+        for row in range(len(arrays[0])):
+            with (folder / f"{row + 1:02}.{'png' if pictures else 'npz'}").open("xb") as file:
+                if pictures:
+                    Image.fromarray(batch[row].squeeze()).save(file, "png")
+                else:
+                    np.savez_compressed(file, *(part[row] for part in arrays))
+        for number, (suffix, content) in enumerate(previews, 1):
+            with (folder / f"{number:02}{suffix}").open("xb") as file:
+                file.write(content)
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except ConceptLabError:
+        raise
+    except Exception as error:  # a damaged file fails in many ways
+        raise ConceptLabError(f"{path} is damaged ({gist(error)}). Export the concept again.") from error
+
+
+@contextmanager
+def _writing(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise ConceptLabError(f"Cannot export to {folder}: {error.strerror or error}.") from error

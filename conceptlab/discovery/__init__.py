@@ -1,0 +1,1 @@
+"""Finds the concepts that a class rests on."""
