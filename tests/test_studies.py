@@ -253,7 +253,11 @@ def test_init_writes_a_valid_study_and_so_are_its_comments():
 def test_the_demo_catches_the_leak_clears_the_clean_network_and_leaves_a_study_to_edit():
     done = run("demo --json --out demo")
     assert done.exit_code == 0
-    verdicts = {name: [row["verdict"] for row in one["findings"]] for name, one in json.loads(done.stdout).items()}
+    printed = json.loads(done.stdout)
+    first = printed.pop("discovered")["concepts"][0]
+    assert (first["suggestion"], first["verdict"]) == ("blue cast", "raises")
+    assert "blue cast" in Path("demo/discovered.html").read_text()
+    verdicts = {name: [row["verdict"] for row in one["findings"]] for name, one in printed.items()}
     assert verdicts == {"leaked": ["raises", "raises"], "clean": ["negligible", "negligible"]}
     assert "Every expectation was met" in Path("demo/study-results/report.html").read_text()
     study = Path("demo/study.toml")

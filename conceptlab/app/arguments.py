@@ -109,10 +109,7 @@ def concepts(
         cl.Concept(name, examples(source), versus=examples(others[name]) if name in others else None)
         for name, source in named
     ]
-    found += [*(edit(*_named(text)) for text in edits), *map(cl.builtin, builtins)]
-    if not found:
-        raise ConceptLabError("Give at least one --concept, --edit or --builtin.")
-    return found
+    return [*found, *(edit(*_named(text)) for text in edits), *map(cl.builtin, builtins)]
 
 
 def class_names(text: str | None) -> list[str] | None:

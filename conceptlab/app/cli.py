@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 import conceptlab as cl
-from conceptlab.app import catalogue, monitor_commands, options, study_commands
+from conceptlab.app import catalogue, discover_command, monitor_commands, options, study_commands
 from conceptlab.app.terminal import exit_codes, json_option, load_keras, working
 from conceptlab.concepts.finding import EXPECTABLE
 from conceptlab.errors import ConceptLabError, check_choice, nearest
@@ -49,10 +49,7 @@ def layers(model: str, inputs: str | None, preprocess: str | None, as_json: bool
 @main.command()
 @click.argument("model")
 @options.source("--inputs", "Examples of the target.")
-@click.option(
-    "--target", required=True, help="A class index or name, a contrast such as '2,3,4 vs 0,1', or file.py:function."
-)
-@click.option("--output", metavar="NAME", help="The output that the target is in, for a model with several.")
+@options.target
 @click.option(
     "--concept", "sets", multiple=True, metavar="[NAME=]SOURCE", help="Examples of a concept. Repeat for more."
 )
@@ -76,22 +73,13 @@ def layers(model: str, inputs: str | None, preprocess: str | None, as_json: bool
     metavar="NAME",
     help="Repeat for more. By default, a few spread over the depth.",
 )
-@options.preprocess
-@options.resize
-@click.option(
-    "--measure", type=click.Choice(["margin", "logit", "output"]), help="By default, what suits the model's head."
-)
-@click.option("--class-names", metavar="NAMES", help="Names with commas between, or a file with one per line.")
+@options.probe
 @click.option(
     "--cav", type=click.Choice(["mean", "svm", "logistic"]), help="The CAV behind score and accuracy. Default: mean."
 )
 @click.option("--gradient", type=click.Choice(["local", "path"]), help="path sees through saturation. Default: local.")
 @click.option("--runs", type=int, help="CAVs per score. Default: 500.")
-@click.option("--alpha", type=float, help="The chance of any false alarm. Default: 0.05.")
-@click.option("--min-effect", type=float, help="The smallest effect that matters.")
-@options.rng
-@options.batch_size
-@click.option("--cache", metavar="FOLDER", help="Keep activations here for later runs.")
+@options.verdicts
 @click.option(
     "--expect",
     multiple=True,
@@ -100,7 +88,7 @@ def layers(model: str, inputs: str | None, preprocess: str | None, as_json: bool
 )
 @options.save
 @options.html
-@options.output("--csv", "Write the table for a spreadsheet.")
+@options.csv
 @json_option
 @exit_codes()
 def test(
@@ -114,12 +102,6 @@ def test(
     builtins: tuple[str, ...],
     background: str,
     layer_names: tuple[str, ...],
-    preprocess: str | None,
-    resize: str | None,
-    measure: str | None,
-    class_names: str | None,
-    batch_size: int | None,
-    cache: str | None,
     expect: tuple[str, ...],
     save: Path | None,
     html: Path | None,
@@ -134,25 +116,20 @@ def test(
     """
     from conceptlab.app import arguments
 
+    options.check_apart({"save": save, "html": html, "csv": csv}, model, inputs, background)
     with working("Finding the examples"):
         found: dict[str, Any] = {"inputs": arguments.examples(inputs), "background": arguments.examples(background)}
-        concepts = arguments.concepts(sets, versus, edits, builtins)
+        if not (concepts := arguments.concepts(sets, versus, edits, builtins)):
+            raise ConceptLabError("Give at least one --concept, --edit or --builtin.")
         expected = _expectations(expect, [concept.name for concept in concepts])
-        names = arguments.class_names(class_names)
+        names = given["class_names"] = arguments.class_names(given["class_names"])
     load_keras()
     with working("Loading the model"):
-        probe = arguments.probe(
-            model,
-            preprocess=arguments.function_or_text(preprocess),
-            resize=arguments.function_or_text(resize),
-            measure=measure,
-            class_names=names,
-            batch_size=batch_size,
-            cache=cache,
-        )
-        given = {name: value for name, value in given.items() if value is not None}
+        probe = options.take_probe(model, given)
         asked = arguments.target(target, output, names)
-        result = cl.tcav(probe, target=asked, concepts=concepts, layers=layer_names or None, **found, **given)
+        result = cl.tcav(
+            probe, target=asked, concepts=concepts, layers=layer_names or None, **found, **options.those_set(given)
+        )
     click.echo(json.dumps(result.to_dict(), indent=1) if as_json else result)
     options.write(result, save, html, csv, expect=expected)
     if expected:
@@ -175,6 +152,7 @@ def _expectations(texts: tuple[str, ...], concepts: list[str]) -> dict[str, str]
 
 for command in (
     catalogue.concepts,
+    discover_command.discover,
     monitor_commands.monitor,
     study_commands.demo,
     study_commands.init,

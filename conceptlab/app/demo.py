@@ -12,6 +12,8 @@ from skimage import data
 from conceptlab.concepts.result import TCAVResult
 from conceptlab.concepts.tcav import tcav
 from conceptlab.data.concept import Concept
+from conceptlab.discovery.discover import discover
+from conceptlab.discovery.result import DiscoveryResult
 from conceptlab.errors import ConceptLabError
 from conceptlab.model import small_network
 from conceptlab.model.probe import Probe
@@ -67,6 +69,14 @@ def question(model: Any, cast_rates: Sequence[float], seed: int) -> TCAVResult:
         background=sets["background"],
         layers="features",
         rng=seed,
+    )
+
+
+def search(model: Any, cast_rates: Sequence[float], seed: int) -> DiscoveryResult:
+    """What does the network use? Asked with no hint of the cast."""
+    sets = _sets(cast_rates, seed)
+    return discover(
+        Probe(model, class_names=CLASSES), sets[TARGET], target=TARGET, background=sets["background"], rng=seed
     )
 
 

@@ -1,7 +1,6 @@
 """`conceptlab monitor fit` and `check`."""
 
 import json
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,28 +12,9 @@ from conceptlab.app import options
 from conceptlab.app.terminal import exit_codes, json_option, load_keras, working
 from conceptlab.errors import ConceptLabError
 
-
-def _shared_options(command: Callable[..., None]) -> Callable[..., None]:
-    for option in reversed(
-        [
-            click.option(
-                "--groups", metavar="HOW", help="A table's column of patients, subfolder, or file.py:function."
-            ),
-            click.option("--files", metavar="COLUMN", help="A table's column of picture files."),
-            click.option("--root", metavar="FOLDER", help="Where those files are. By default, beside the table."),
-            click.option("--texts", metavar="COLUMN", help="A table's column of texts."),
-            click.option(
-                "--feature", "features", multiple=True, metavar="COLUMN", help="The model's columns, in order."
-            ),
-            options.preprocess,
-            options.resize,
-            options.batch_size,
-            options.rng,
-            json_option,
-        ]
-    ):
-        command = option(command)
-    return command
+_shared_options = options.together(
+    options.table, options.preprocess, options.resize, options.batch_size, options.rng, json_option
+)
 
 
 @click.group()
@@ -63,16 +43,16 @@ def fit(model: str, examples: str, calibration: str | None, out: Path, as_json: 
         raise ConceptLabError(
             f"--out {out} names a model file. Give the monitor a file of its own, such as monitor.cl."
         )
-    _check_apart({"out": out}, model, examples, calibration)
-    found = _sources(given, examples, calibration)
+    options.check_apart({"out": out}, model, examples, calibration)
+    found = options.take_sources(given, examples, calibration)
     if given["labels"] == "subfolder" and (folder := Path(examples).expanduser()).is_dir():
         from conceptlab.app.arguments import subfolder
 
         given["labels"] = partial(subfolder, folder)
     load_keras()
     with working("Loading the model"):
-        probe = _probe(model, given, {})
-        fitted = cl.DomainMonitor.fit(probe, found[0], calibration=found[1], **_set(given))
+        probe = options.take_probe(model, given)
+        fitted = cl.DomainMonitor.fit(probe, found[0], calibration=found[1], **options.those_set(given))
     fitted.save(out)
     about = {"false_alarm_range": fitted.false_alarm_range, "notes": fitted.notes, "settings": fitted.settings}
     click.echo(json.dumps(about, indent=1) if as_json else fitted)
@@ -89,7 +69,7 @@ def fit(model: str, examples: str, calibration: str | None, out: Path, as_json: 
 @click.option("--alpha", type=float, help="The chance of a false alarm about the batch. Default: 0.01.")
 @options.save
 @options.html
-@options.output("--csv", "Write a row per input for a spreadsheet.")
+@options.csv
 @_shared_options
 @exit_codes()
 def check(
@@ -97,42 +77,15 @@ def check(
 ) -> None:
     """Check new inputs to MODEL. Exits with 1 on drift, or if more are flagged than chance explains."""
     paths = {name: given.pop(name) for name in ("save", "html", "csv")}
-    _check_apart(paths, model, saved, examples, *cavs)
-    (found,) = _sources(given, examples)
+    options.check_apart(paths, model, saved, examples, *cavs)
+    (found,) = options.take_sources(given, examples)
     load_keras()
     with working("Loading the model"):
         fitted = cl.load(saved)
         if not isinstance(fitted, cl.DomainMonitor):
             raise ConceptLabError(f"{saved} holds no monitor. Make one with `conceptlab monitor fit`.")
-        probe = _probe(model, given, fitted.probe_options)
-        result = fitted.check(found, model=probe, cavs=list(map(cl.load, cavs)), **_set(given))
+        probe = options.take_probe(model, given, fitted.probe_options)
+        result = fitted.check(found, model=probe, cavs=list(map(cl.load, cavs)), **options.those_set(given))
     click.echo(json.dumps(result.to_dict(), indent=1) if as_json else result)
     options.write(result, **paths)
     result.expect_in_domain(every=every)
-
-
-def _check_apart(written: dict[str, Path | None], *read: str | None) -> None:
-    for name, path in written.items():
-        if path and path.expanduser().resolve() in [Path(one).expanduser().resolve() for one in read if one]:
-            raise ConceptLabError(f"--{name} would overwrite {path}, which this command reads. Choose another name.")
-
-
-def _set(given: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in given.items() if value not in (None, ())}
-
-
-def _sources(given: dict[str, Any], *sources: str | None) -> list[Any]:
-    """Takes the options that it uses out of `given`."""
-    from conceptlab.app import arguments
-
-    table = _set({name: given.pop(name) for name in ("groups", "files", "root", "texts", "features")})
-    with working("Finding the examples"):
-        return [None if source is None else arguments.examples_with(source, **table) for source in sources]
-
-
-def _probe(model: str, given: dict[str, Any], usual: dict[str, Any]) -> "cl.Probe":
-    """Takes the options that it uses out of `given`."""
-    from conceptlab.app import arguments
-
-    chosen = {name: arguments.function_or_text(given.pop(name)) for name in ("preprocess", "resize")}
-    return arguments.probe(model, usual, batch_size=given.pop("batch_size"), **chosen)

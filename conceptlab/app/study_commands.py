@@ -87,11 +87,17 @@ def demo(out: Path | None, rng: int, as_json: bool) -> None:
         if not as_json:
             click.secho(f"\n{story}\n", bold=True)
             click.echo(results[name])
+    with working("Searching the leaked network"):
+        found = demo.search(models["leaked"], demo.LEAKED, rng)
     if as_json:
-        click.echo(json.dumps({name: result.to_dict() for name, result in results.items()}, indent=1))
+        everything = {name: result.to_dict() for name, result in results.items()} | {"discovered": found.to_dict()}
+        click.echo(json.dumps(everything, indent=1))
+    else:
+        click.secho("\nHad nobody suspected the cast, this is what a search of the first would find.\n", bold=True)
+        click.echo(found)
     if out and (outcome := study_run.run(study := demo.leave(out, models, rng))):
-        click.echo(
-            f"\nOpen {outcome.folder / study_run.REPORT}. Then edit {study}, and: conceptlab run {study}", err=as_json
-        )
+        found.to_html(gallery := out / "discovered.html")
+        pages = f"{outcome.folder / study_run.REPORT} and {gallery}"
+        click.echo(f"\nOpen {pages}. Then edit {study}, and: conceptlab run {study}", err=as_json)
     for name, (_, verdict, _) in stories.items():
         results[name].expect({"blue cast": verdict})

@@ -73,7 +73,7 @@ def held_apart(comparison: Comparison, inputs: list[ExampleSet], notes: list[str
     check_size(kept.sum(), f"{others.role}, without those that {name!r} was found in")
     gone = [(whole.role, len(whole) - len(rest)) for whole, rest in zip(inputs, fresh, strict=True)]
     for role, count in (*gone, (others.role, (~unseen).sum())):
-        notes += [f"Left out of {role} for the test of {name!r}, which was found in them: {count}."] * bool(count)
+        notes += [f"Left out of {role} for discovered concepts, which were found in them: {count}."] * bool(count)
     return replace(comparison, kept=kept, inputs=fresh if any(count for _, count in gone) else None)
 
 

@@ -19,6 +19,7 @@ class Bank:
     directions: np.ndarray  # of unit length
     members: np.ndarray  # directions x concepts, 1 where a direction belongs
     limits: np.ndarray | None = None  # the least cosine that each cluster's members have
+    sink: np.ndarray | None = None  # a further direction that is no concept: see `Factors.fit`
 
     @classmethod
     def of(cls, origin: np.ndarray, directions: np.ndarray, limits: np.ndarray | None = None) -> "Bank":
@@ -27,7 +28,8 @@ class Bank:
     def codes(self, vectors: np.ndarray) -> np.ndarray:
         """Vectors x directions."""
         if self.limits is None:
-            return amounts(vectors - self.origin, self.directions)
+            directions = self.directions if self.sink is None else np.vstack([self.directions, self.sink])
+            return amounts(vectors - self.origin, directions)[:, : len(self.directions)]
         cosines = self.cosines(vectors)
         return ((cosines == cosines.max(axis=1, keepdims=True)) & (cosines >= self.limits)).astype(np.float32)
 

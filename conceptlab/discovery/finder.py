@@ -68,6 +68,10 @@ class Finder(ABC):
         """What it took from the background, and needs again for new inputs."""
         return {"specials": list(self.layout.specials)}
 
+    def around(self, values: np.ndarray) -> np.ndarray:
+        """Examples x pieces x columns, averaged over the excerpt that would be cut for each piece."""
+        return values
+
     @abstractmethod
     def block(self, examples: ExampleSet) -> Block: ...
 
@@ -83,7 +87,9 @@ class Finder(ABC):
         """The null of this method's own kind, from pieces of the background."""
 
     @abstractmethod
-    def slopes(self, block: Block, directions: np.ndarray, measure: Measure, rng: np.random.Generator) -> np.ndarray:
+    def slopes(
+        self, block: Block, directions: np.ndarray, measure: Measure, steps: int, rng: np.random.Generator
+    ) -> np.ndarray:
         """Examples x pieces x directions: the evidence that a unit of each gives there."""
 
     @abstractmethod

@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
+from scipy import ndimage
 
 from conceptlab.data import batches
 from conceptlab.data.example_set import ExampleSet
@@ -26,7 +27,10 @@ _DEPTH_WITH_CLASS_TOKEN = 0.7
 class Layout:
     """On its own, for a layer that has no positions, or none that can be placed."""
 
-    placed, gathers, key = False, False, None
+    key = None  # of the input that it lies over
+    placed = False
+    gathers = False  # does the model add tokens of its own, such as a class token?
+    patches = False  # are the positions a vision transformer's?
     specials: Sequence[int] = ()
 
     def __init__(self, runner: Runner, shape: tuple[int, ...]) -> None:
@@ -52,6 +56,9 @@ class Layout:
         """Examples x positions."""
         return np.full((len(examples), self.count), CONTENT)
 
+    def around(self, values: np.ndarray) -> np.ndarray:
+        return values
+
     def maps(self, examples: ExampleSet, strengths: np.ndarray) -> Any:
         """From examples x positions."""
         raise ConceptLabError(
@@ -76,12 +83,18 @@ class Grid(Layout):
         self.key, self._axes, self.size = key, axes, tuple(example[axis] for axis in axes)
         self.grid = grid_over(self.size, self.positions)
         self._leading = self.count - math.prod(self.grid)
-        self.gathers = self._leading > 0
+        self.gathers, self.patches = self._leading > 0, len(self.positions) < len(self.grid)
 
     def kinds(self, examples: ExampleSet) -> np.ndarray:
         kinds = super().kinds(examples)
         kinds[:, : self._leading] = range(self._leading)
         return kinds
+
+    def around(self, values: np.ndarray) -> np.ndarray:
+        cells = [1 + 2 * round(count * _CROP_SHARE / 2) for count in self.grid]
+        on_grid = values[:, self._leading :].reshape(len(values), *self.grid, -1)
+        means = ndimage.uniform_filter(on_grid, (1, *cells, 1)).reshape(len(values), -1, values.shape[2])
+        return np.concatenate([values[:, : self._leading], means], axis=1)
 
     def maps(self, examples: ExampleSet, strengths: np.ndarray) -> Any:
         return enlarged(strengths[:, self._leading :].reshape(-1, *self.grid), self.size)

@@ -48,7 +48,7 @@ class Locator:
             raise ConceptLabError(
                 "These inputs give the layer another width. Give inputs of the size that was searched."
             )
-        return self.maps(Factors(runner, layout), examples, concept)
+        return self.maps(Factors(runner, layout, settings["register"]), examples, concept)
 
     def maps(self, finder: "Finder", examples: ExampleSet, concept: int) -> Any:
         found = []
@@ -62,5 +62,5 @@ class Locator:
 
     @classmethod
     def from_fields(cls, fields: Mapping[str, Any]) -> "Locator":
-        bank = Bank(fields["origin"], fields["directions"], fields["members"], fields["limits"])
+        bank = Bank(*(fields[name] for name in ("origin", "directions", "members", "limits", "sink")))
         return cls(bank, fields["tops"], fields["layer"], fields["settings"])

@@ -28,8 +28,8 @@ from conceptlab.stats.summaries import narrowed
 _OF_BUILTINS, _OF_USERS = 6, 30  # examples of each that are run
 _WIDEST = 1024
 # Unrelated directions have a cosine of about 1 / sqrt(channels), so a narrow layer needs a nearer match.
-_CLOSE, _BEYOND_CHANCE = (0.35, 0.8), 3.7
-_LEAST_GAIN = 0.15  # of the concept's full strength, that the known one's examples must bring out
+_CLOSE, _BEYOND_CHANCE = (0.28, 0.8), 3.7
+_LEAST_GAIN, _NEAR_BEST_GAIN = 0.1, 0.4  # of the concept's full strength, that the known one's examples must bring out
 _MOST_PHRASES, _TIMES_AS_OFTEN = 0.6, 3
 
 
@@ -43,7 +43,8 @@ class _Known:
 class Namer:
     def __init__(self, finder: Finder, search: Search, background: ExampleSet, seed: int) -> None:
         self._finder, self._search, self._background = finder, search, background
-        self._whole = Factors(finder.runner, finder.layout)  # a known concept is its whole examples, for any method
+        # A known concept is its whole examples, for any method.
+        self._whole = finder if isinstance(finder, Factors) else Factors(finder.runner, finder.layout)
         rows = Sample.of(self._whole, background, generator(seed, "names")).rows
         self._mean, rows = rows.mean(axis=0), narrowed(np, rows, _WIDEST)
         # Whitened, or the few directions in which everything varies would make all concepts seem alike.
@@ -75,7 +76,8 @@ class Namer:
         if not known:
             return [""] * len(self._patterns)
         cosines, gains = self._compare(known)
-        cosines[gains < _LEAST_GAIN] = 0
+        # A cast on all the inputs is in every concept's pattern, but brings out only some of them.
+        cosines[gains < np.maximum(_LEAST_GAIN, _NEAR_BEST_GAIN * (gains * (cosines >= self._close)).max(axis=0))] = 0
         return [known[row.argmax()].name if row.max() >= self._close else "" for row in cosines]
 
     def _builtins(self, entries: Sequence[builtin.Entry], count: int) -> list[_Known]:
@@ -100,8 +102,12 @@ class Namer:
         theirs = [self._seen([one.others])[0] if one.others else (self._mean[None], self._usual[None]) for one in known]
         steps = np.array([a.mean(axis=0) - b.mean(axis=0) for (a, _), (b, _) in zip(ours, theirs, strict=True)])
         gains = np.transpose([a.mean(axis=0) - b.mean(axis=0) for (_, a), (_, b) in zip(ours, theirs, strict=True)])
+        steps = self._whitened(steps)
+        # A faint cast points the way that a sheet of pure colour does, but goes only a little of the way.
+        reach = np.linalg.norm(self._patterns, axis=1)[:, None] / np.maximum(np.linalg.norm(steps, axis=1), 1e-30)
+        likeness = unit(self._patterns) @ unit(steps).T * np.sqrt(np.minimum(reach, 1))
         # Whole examples are no segments, and so belong to no cluster.
-        return self._patterns @ self._whitened(steps).T, gains if isinstance(self._finder, Factors) else gains * 0 + 1
+        return likeness, gains if isinstance(self._finder, Factors) else gains * 0 + 1
 
     def _seen(self, sets: list[ExampleSet]) -> list[tuple[np.ndarray, np.ndarray]]:
         """For each set, its examples' mean vectors and peak strengths."""
@@ -122,7 +128,7 @@ class Namer:
         return found
 
     def _whitened(self, steps: np.ndarray) -> np.ndarray:
-        return unit(linalg.solve_triangular(self._root, narrowed(np, steps, _WIDEST).T, lower=True).T)
+        return np.asarray(linalg.solve_triangular(self._root, narrowed(np, steps, _WIDEST).T, lower=True).T)
 
 
 def shared_word(excerpts: Excerpts, background: ExampleSet) -> str:
@@ -130,7 +136,7 @@ def shared_word(excerpts: Excerpts, background: ExampleSet) -> str:
     if not batches.is_text(excerpts.parts):
         return ""
     phrases, texts = (
-        [re.findall(r"\w+", text.lower()) for text in part.ravel()]
+        [re.findall(r"[\w']+", text.lower()) for text in part.ravel()]
         for part in (excerpts.parts, batches.part_at(background.batch(), excerpts.key))
     )
     usual = Counter(word for text in texts for word in text)

@@ -17,7 +17,9 @@ from conceptlab.stats.factorisation import recurring
 SHOWS = 0.5  # of a concept's full strength
 CHOSEN_COUNTS = 4, 16
 _EXCERPTS = 5, 20
+_MUDDIED = 0.3  # of the clarity of the best excerpts
 _RESAMPLES = 4
+_PURITY = 6  # the power that it is raised to, beside strength
 _MOST_ROWS, _MOST_NUMBERS = 20_000, 2**22
 
 
@@ -95,13 +97,21 @@ class Search:
         order = np.argsort(-self._clearest[:, concept], kind="stable")
         order = order[grouping.firsts(self._code[order])]
         showing = self._peaks[order, concept] >= SHOWS * self.tops[concept]
+        showing &= self._clearest[order, concept] >= _MUDDIED * np.median(
+            self._clearest[order[: _EXCERPTS[0]], concept]
+        )
         best = self._examples[np.r_[order[showing], order[~showing]][: np.clip(showing.sum(), *_EXCERPTS)]]
         clarity = [self._clarity(block, block.codes(self.bank))[..., concept] for block in self._finder.blocks(best)]
         return self._finder.cut(best, np.concatenate(clarity))
 
     def _clarity(self, block: Block, codes: np.ndarray) -> np.ndarray:
         """Examples x pieces x concepts: high where a concept is both strong and clear of other things."""
-        return np.asarray(codes * block.by_piece(self.bank.cosines(block.rows)) @ self.bank.members)
+        rows = block.rows - self.bank.origin
+        parts = np.c_[np.maximum(rows @ self.bank.directions.T, 0), np.linalg.norm(rows, axis=1)]
+        # Over all that an excerpt would take in: a bit of zebra in a crop of grass would make it a crop of zebra.
+        parts = self._finder.around(block.by_piece(parts))
+        purity = parts[..., :-1] / np.maximum(parts[..., -1:], np.finfo(np.float32).tiny)
+        return np.asarray(codes * purity**_PURITY @ self.bank.members)
 
     def _chosen_count(self, rows: np.ndarray) -> int:
         first = self._code[self._sample.owners] % 2 == 0

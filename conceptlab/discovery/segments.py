@@ -90,7 +90,9 @@ class Segments(Finder):
         rows = np.unique(unit(rows - origin), axis=0)
         return _round_centres(rows, origin, rng.permutation(rows)[:count])
 
-    def slopes(self, block: Block, directions: np.ndarray, measure: Measure, rng: np.random.Generator) -> np.ndarray:
+    def slopes(
+        self, block: Block, directions: np.ndarray, measure: Measure, steps: int, rng: np.random.Generator
+    ) -> np.ndarray:
         """Measured: what hiding each segment costs. Every pixel is hidden once at each scale."""
         examples, labels = block.examples, self._segmented(block.examples)
         hidden = (

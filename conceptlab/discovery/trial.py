@@ -17,6 +17,7 @@ from conceptlab.stats.effects import Estimate, mean_change
 from conceptlab.stats.importance import by_chance, completeness, importance
 
 _NULL_FITS = 3
+_PATH_POINTS, _PATH_STEPS = 200, (2, 8)  # only the mean over the inputs counts, so many of them need few steps each
 
 
 @dataclass(frozen=True)
@@ -54,15 +55,14 @@ def trial(
     ours, theirs = (_read(finder, banks, parts, measure, seed, tested=side) for side in (True, False))
 
     weights, background = grouping.weights(tested.groups), grouping.weights(others.groups)
+    units = len(np.unique(tested.groups)), len(np.unique(others.groups))
     null = [np.zeros(1)]
     for own, evidence, amounts, used in zip(
         ours.amounts[1:], ours.evidence[1:], theirs.amounts[1:], fitted, strict=True
     ):
         if own.size:
             slopes = weights @ evidence / np.maximum(weights @ own, np.finfo(np.float32).tiny)
-            null.append(
-                by_chance(slopes, amounts[~used], others.groups[~used], len(np.unique(tested.groups)), rng).ravel()
-            )
+            null.append(by_chance(slopes, amounts[~used], others.groups[~used], units, rng).ravel())
     sizes = np.abs(np.concatenate(null))
 
     amounts = np.vstack([ours.amounts[0], theirs.amounts[0]]).astype(float)
@@ -93,12 +93,13 @@ def trial(
 def _read(finder: Finder, banks: list[Bank], parts: Parts, measure: Measure, seed: int, *, tested: bool) -> _Readings:
     rng, directions = generator(seed, "path"), np.vstack([bank.directions for bank in banks])
     ends = np.cumsum([len(bank.directions) for bank in banks])
+    steps = int(np.clip(_PATH_POINTS // len(parts.tested), *_PATH_STEPS))
     amounts, evidence, peaks, kept = [], [], [], []
     for block in finder.blocks(parts.tested if tested else parts.others):
         codes = [block.codes(bank) for bank in banks]
         amounts.append(block.mean(joined := np.concatenate(codes, axis=2)))
         evidence.append(
-            (joined * finder.slopes(block, directions, measure, rng)).sum(axis=1) if tested else amounts[-1] * 0
+            (joined * finder.slopes(block, directions, measure, steps, rng)).sum(axis=1) if tested else amounts[-1] * 0
         )
         peaks.append((codes[0] @ banks[0].members).max(axis=1))
         kept.append(finder.kept_alone(block, banks[0], codes[0], measure))

@@ -12,10 +12,10 @@ _SHARED = 0.25  # of its evidence, at most, is beyond what the background gets
 def decide(outcome: Outcome, p_adjusted: float, alpha: float, band: float) -> dict[str, Any]:
     """The fields of a `DiscoveredConcept` that its test gives."""
     found, verdict, reason = outcome.importance, "inconclusive", ""
-    if p_adjusted <= alpha and found.beyond(0) and abs(found.value) >= band:
-        verdict = "raises" if found.value > 0 else "lowers"
-    elif (outcome.peaks >= SHOWS).sum() < _FEWEST_SHOWING:  # they give too narrow an interval round nothing
+    if (outcome.peaks >= SHOWS).sum() < _FEWEST_SHOWING:  # what was measured is then only faint traces of it
         reason = "too few of the held-out inputs show it"
+    elif p_adjusted <= alpha and found.beyond(0) and abs(found.value) >= band:
+        verdict = "raises" if found.value > 0 else "lowers"
     elif found.within(band):
         shared = outcome.evidence.beyond(band) and abs(found.value) < _SHARED * abs(outcome.evidence.value)
         verdict = "ordinary" if shared else "minor"

@@ -9,7 +9,7 @@ from sklearn.utils.extmath import randomized_svd
 
 _ITERATIONS, _SWEEPS = 100, 40
 _RIDGE = 1e-3  # or two opposite directions could take large amounts that cancel
-_LEAST_SHARE = 0.01  # of the variance, for a direction to count
+_LEAST_SHARE, _TIMES_EVEN_SHARE = 0.01, 4  # of the variance: either makes a direction count
 
 
 def unit(rows: np.ndarray) -> np.ndarray:
@@ -47,5 +47,6 @@ def recurring(first: np.ndarray, second: np.ndarray, most: int) -> int:
     variance, count = float(second.var(axis=0).sum()), min(most, *first.shape)
     if not variance or not first.any():
         return 1
+    least = min(_LEAST_SHARE, _TIMES_EVEN_SHARE / first.shape[1])
     directions = randomized_svd(first, count, random_state=0)[2]
-    return max(int((((second @ directions.T) ** 2).mean(axis=0) >= _LEAST_SHARE * variance).sum()), 1)
+    return max(int((((second @ directions.T) ** 2).mean(axis=0) >= least * variance).sum()), 1)

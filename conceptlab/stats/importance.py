@@ -35,20 +35,22 @@ def importance(evidence: np.ndarray, amounts: np.ndarray, sides: Difference) -> 
 
 
 def by_chance(
-    slopes: np.ndarray, amounts: np.ndarray, groups: np.ndarray, size: int, rng: np.random.Generator
+    slopes: np.ndarray, amounts: np.ndarray, groups: np.ndarray, sizes: tuple[int, int], rng: np.random.Generator
 ) -> np.ndarray:
-    """Draws x concepts: their importances when `size` random groups of the background take the inputs' place.
+    """Draws x concepts: their importances when random groups of the background take the inputs' place.
 
     Args:
         slopes: Each concept's evidence per unit of its amount.
         amounts: Examples of the background x concepts.
+        sizes: How many groups the real inputs and background have. Smaller sets have their spread scaled to theirs.
     """
     means = np.transpose([grouping.means(column, groups) for column in amounts.T])
-    size = min(size, len(means) // 2)
+    size = min(sizes[0], len(means) // 2)
     drawn = np.zeros((_DRAWS, len(means)))
     np.put_along_axis(drawn, subsets(len(means), size, _DRAWS, rng), 1, axis=1)
     sums = drawn @ means
-    return slopes * np.maximum(sums / size - (means.sum(axis=0) - sums) / (len(means) - size), 0)
+    scale = math.sqrt((1 / sizes[0] + 1 / sizes[1]) / (1 / size + 1 / (len(means) - size)))
+    return scale * slopes * np.maximum(sums / size - (means.sum(axis=0) - sums) / (len(means) - size), 0)
 
 
 def completeness(values: np.ndarray, rebuilt: np.ndarray, weights: np.ndarray) -> float:
