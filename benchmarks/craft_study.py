@@ -1,7 +1,7 @@
 """Xplique's CRAFT at its defaults, with ten concepts. discovery.py runs this in Xplique's own environment.
 
 python craft_study.py FOLDER TARGET SEED reads the two halves of the network and pictures.json from the folder, and
-leaves craft.npz there.
+leaves found.npz there.
 """
 
 import json
@@ -26,5 +26,5 @@ craft = CraftTf(lower, upper, number_of_concepts=10)
 directions = craft.fit((np.float32(pictures) / 255 - MEAN) / DEVIATION, class_id=target)[2]
 importances = craft.estimate_importance()
 seconds = time.perf_counter() - start
-np.savez(folder / "craft.npz", directions=directions, importances=importances)
+np.savez(folder / "found.npz", directions=directions, importances=importances)
 print(json.dumps({"seconds": seconds, "gigabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9}))

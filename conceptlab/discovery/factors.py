@@ -1,5 +1,6 @@
 """Concepts as factors of a layer's activations over positions (ICE, Zhang et al. 2021; CRAFT, Fel et al. 2023)."""
 
+import math
 from collections import Counter
 from dataclasses import replace
 from typing import Any
@@ -45,8 +46,9 @@ class Factors(Finder):
     def origin(self, background: ExampleSet) -> np.ndarray:
         if self.layout.patches:
             norms = np.linalg.norm(next(self.blocks(background)).vectors, axis=2)
-            limit = _TIMES_USUAL_NORM * float(np.median(norms))
-            self.register = limit if (norms[:, 1:] > limit).any(axis=1).mean() >= _NEARLY_ALWAYS else None
+            largest, usual = norms[:, 1:].max(axis=1), float(np.median(norms))
+            if (largest > _TIMES_USUAL_NORM * usual).mean() >= _NEARLY_ALWAYS:
+                self.register = math.sqrt(usual * np.median(largest))  # midway, by ratio
         sums: dict[int, Any] = {CONTENT: np.zeros(self.layout.channels)}
         counts: Counter[int] = Counter()
         squares = np.zeros(2)

@@ -80,7 +80,7 @@ class Grid(Layout):
 
     def __init__(self, runner: Runner, shape: tuple[int, ...], key: Any, example: tuple[int, ...], axes: range) -> None:
         super().__init__(runner, shape)
-        self.key, self._axes, self.size = key, axes, tuple(example[axis] for axis in axes)
+        self.key, self.axes, self.size = key, axes, tuple(example[axis] for axis in axes)
         self.grid = grid_over(self.size, self.positions)
         self._leading = self.count - math.prod(self.grid)
         self.gathers, self.patches = self._leading > 0, len(self.positions) < len(self.grid)
@@ -107,7 +107,7 @@ class Grid(Layout):
         middles = np.transpose([centres(*axis)[peak] for *axis, peak in zip(self.size, self.grid, peaks, strict=True)])
         starts = np.clip(np.round(middles - (sides - 1) / 2), 0, size - sides).astype(int)
         margins = np.zeros((len(parts), parts.ndim - 1, 2), int)
-        margins[:, self._axes] = np.stack([starts, size - sides - starts], axis=2)
+        margins[:, self.axes] = np.stack([starts, size - sides - starts], axis=2)
         crops = [
             part[tuple(slice(before, length - after) for (before, after), length in zip(ends, part.shape, strict=True))]
             for part, ends in zip(parts, margins, strict=True)

@@ -18,18 +18,20 @@ from conceptlab.data.example_set import ExampleSet
 from conceptlab.discovery.excerpts import Excerpts
 from conceptlab.discovery.factors import Factors
 from conceptlab.discovery.finder import Finder
+from conceptlab.discovery.layouts import Grid
 from conceptlab.discovery.search import Sample, Search
 from conceptlab.errors import ConceptLabError
 from conceptlab.stats.draws import generator
 from conceptlab.stats.factorisation import unit
 from conceptlab.stats.shrinkage import shrunk
-from conceptlab.stats.summaries import narrowed
+from conceptlab.stats.summaries import narrowed, statistics
 
 _OF_BUILTINS, _OF_USERS = 6, 30  # examples of each that are run
 _WIDEST = 1024
 # Unrelated directions have a cosine of about 1 / sqrt(channels), so a narrow layer needs a nearer match.
 _CLOSE, _BEYOND_CHANCE = (0.28, 0.8), 3.7
-_LEAST_GAIN, _NEAR_BEST_GAIN = 0.1, 0.4  # of the concept's full strength, that the known one's examples must bring out
+_LEAST_GAIN = 0.1  # of the concept's full strength, that the known one's examples must bring out
+_SAME_SPECTRUM = 0.75
 _MOST_PHRASES, _TIMES_AS_OFTEN = 0.6, 3
 
 
@@ -75,10 +77,12 @@ class Namer:
             known += self._builtins([entry for entry in builtin.entries() if entry.name in names], _OF_BUILTINS)
         if not known:
             return [""] * len(self._patterns)
-        cosines, gains = self._compare(known)
+        cosines, reaches, gains = self._compare(known)
         # A cast on all the inputs is in every concept's pattern, but brings out only some of them.
-        cosines[gains < np.maximum(_LEAST_GAIN, _NEAR_BEST_GAIN * (gains * (cosines >= self._close)).max(axis=0))] = 0
-        return [known[row.argmax()].name if row.max() >= self._close else "" for row in cosines]
+        close = (cosines >= self._close) & (gains >= _LEAST_GAIN) & self._sound_alike(known)
+        # A faint cast points the way that a sheet of pure colour does, but goes only a little of that way.
+        likeness = close * cosines * np.minimum(reaches, 1) ** 0.25
+        return [known[row.argmax()].name if row.any() else "" for row in likeness]
 
     def _builtins(self, entries: Sequence[builtin.Entry], count: int) -> list[_Known]:
         runner, some, found = self._finder.runner, self._background[:_OF_BUILTINS], []
@@ -96,18 +100,35 @@ class Namer:
                     found.append(_Known(entry.name, examples))
         return found
 
-    def _compare(self, known: list[_Known]) -> tuple[np.ndarray, np.ndarray]:
-        """Discovered x known: the cosines, and how much more strongly the known one's examples show the other."""
+    def _compare(self, known: list[_Known]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Discovered x known: the cosines, the ratios of lengths, and how much the known one brings the other out."""
         ours = self._seen([one.examples for one in known])
         theirs = [self._seen([one.others])[0] if one.others else (self._mean[None], self._usual[None]) for one in known]
         steps = np.array([a.mean(axis=0) - b.mean(axis=0) for (a, _), (b, _) in zip(ours, theirs, strict=True)])
         gains = np.transpose([a.mean(axis=0) - b.mean(axis=0) for (_, a), (_, b) in zip(ours, theirs, strict=True)])
         steps = self._whitened(steps)
-        # A faint cast points the way that a sheet of pure colour does, but goes only a little of the way.
-        reach = np.linalg.norm(self._patterns, axis=1)[:, None] / np.maximum(np.linalg.norm(steps, axis=1), 1e-30)
-        likeness = unit(self._patterns) @ unit(steps).T * np.sqrt(np.minimum(reach, 1))
+        reaches = np.linalg.norm(self._patterns, axis=1)[:, None] / np.maximum(np.linalg.norm(steps, axis=1), 1e-30)
         # Whole examples are no segments, and so belong to no cluster.
-        return likeness, gains if isinstance(self._finder, Factors) else gains * 0 + 1
+        return (
+            unit(self._patterns) @ unit(steps).T,
+            reaches,
+            gains if isinstance(self._finder, Factors) else gains * 0 + 1,
+        )
+
+    def _sound_alike(self, known: list[_Known]) -> np.ndarray:
+        """Discovered x known. A network may take hum and spikes for one thing, where their spectra differ plainly."""
+        layout, count = self._finder.layout, len(self._patterns)
+        if not (isinstance(layout, Grid) and len(layout.size) == 1):
+            return np.ones((count, len(known)), bool)
+
+        def spectrum(examples: ExampleSet) -> np.ndarray:
+            signals = np.moveaxis(np.atleast_3d(batches.part_at(examples.batch(), layout.key)), layout.axes[0] + 1, 1)
+            return np.asarray(statistics(np, signals.astype(np.float32)).mean(axis=0)[signals.shape[2] :])
+
+        usual = spectrum(self._background)
+        ours = np.array([spectrum(self._search.best(concept)) - usual for concept in range(count)])
+        theirs = np.array([spectrum(one.examples) - (spectrum(one.others) if one.others else usual) for one in known])
+        return np.asarray((unit(ours) @ unit(theirs).T >= _SAME_SPECTRUM) | (not usual.size))
 
     def _seen(self, sets: list[ExampleSet]) -> list[tuple[np.ndarray, np.ndarray]]:
         """For each set, its examples' mean vectors and peak strengths."""

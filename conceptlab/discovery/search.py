@@ -92,15 +92,18 @@ class Search:
             found.append(correlations(self._strengths, candidates).max(axis=1, initial=0))
         return np.minimum(np.mean(found, axis=0), 1)
 
-    def excerpts(self, concept: int) -> Excerpts:
-        """One from each group, so that they are independent."""
+    def best(self, concept: int) -> ExampleSet:
+        """The inputs that show it most clearly. One from each group, so that they are independent."""
         order = np.argsort(-self._clearest[:, concept], kind="stable")
         order = order[grouping.firsts(self._code[order])]
         showing = self._peaks[order, concept] >= SHOWS * self.tops[concept]
         showing &= self._clearest[order, concept] >= _MUDDIED * np.median(
             self._clearest[order[: _EXCERPTS[0]], concept]
         )
-        best = self._examples[np.r_[order[showing], order[~showing]][: np.clip(showing.sum(), *_EXCERPTS)]]
+        return self._examples[np.r_[order[showing], order[~showing]][: np.clip(showing.sum(), *_EXCERPTS)]]
+
+    def excerpts(self, concept: int) -> Excerpts:
+        best = self.best(concept)
         clarity = [self._clarity(block, block.codes(self.bank))[..., concept] for block in self._finder.blocks(best)]
         return self._finder.cut(best, np.concatenate(clarity))
 

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 _FEWEST_POSITIONS = 3
+_FADE = 0.1  # for each position's width
 _MOST_EXTRA_TOKENS = 5  # a class token, and perhaps a distillation token or registers
 
 
@@ -21,7 +22,7 @@ def grid_over(size: tuple[int, ...], positions: tuple[int, ...]) -> tuple[int, .
 
 def centres(length: int, count: int) -> np.ndarray:
     """Where `count` positions lie along an axis. Strides are whole, and unpadded convolutions trim both ends."""
-    stride = math.floor(length / count + 0.25)
+    stride = min(math.floor(length / count + 0.25), (length - 1) / max(count - 1, 1))
     return (length - 1) / 2 + stride * (np.arange(count) - (count - 1) / 2)
 
 
@@ -29,8 +30,13 @@ def enlarged(values: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
     """Examples x grid, interpolated to examples x `size`."""
     for axis, length in enumerate(size, 1):
         count = values.shape[axis]
-        places = np.interp(np.arange(length), centres(length, count), np.arange(count))
-        share = np.float32(places % 1).reshape(-1, *[1] * (len(size) - axis))
+        middles, steps, upright = centres(length, count), np.arange(length), (-1, *[1] * (len(size) - axis))
+        places = np.interp(steps, middles, np.arange(count))
+        # Past the outer positions it fades a little, or their peaks would run on to the very edge.
+        fading = 1 - _FADE * np.abs(steps - np.clip(steps, middles[0], middles[-1])) * count / length
+        share, fading = (
+            one.astype(np.float32).reshape(upright) for one in (places % 1, fading if count > 1 else steps * 0 + 1)
+        )
         below, above = (values.take(rounded(places).astype(int), axis) for rounded in (np.floor, np.ceil))
-        values = below + share * (above - below)
+        values = fading * (below + share * (above - below))
     return values

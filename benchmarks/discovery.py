@@ -1,0 +1,121 @@
+"""Discovery beside Xplique's CRAFT on ResNet-18: python benchmarks/discovery.py [--sizes]
+
+For each class, a third of the photos is kept from both. Each looks for ten concepts in the rest: twice with other
+seeds, and once in each half. Every search runs in a fresh process, timed from a loaded model to the ranked concepts.
+Xplique gets an environment of its own, in .venv-xplique.
+"""
+
+import json
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import photos
+from PIL import Image
+from scipy.optimize import linear_sum_assignment, nnls
+from speed import HERE, in_fresh_process
+
+PEER = HERE.parent / ".venv-xplique"
+CLASSES = {"tench": 0, "english_springer": 217, "church": 497, "garbage_truck": 569, "parachute": 701}
+FOLDERS = {photos.TARGET: photos.ZEBRA} | {
+    target: photos.DATA / "imagenette" / name for name, target in CLASSES.items()
+}
+LAYER, COUNT = photos.LAYERS[-1], 10
+
+
+def ours(folder, target, seed, count=COUNT):
+    import conceptlab as cl
+
+    model, discover = photos.resnet(), cl.discover
+    pictures, start = json.loads((folder / "pictures.json").read_text()), time.perf_counter()
+    result = discover(model, pictures, target=target, background=photos.BACKGROUND, n_concepts=count, rng=seed)
+    seconds = time.perf_counter() - start
+    directions = [(direction, one.importance) for one in result.concepts for direction in one.directions]
+    np.savez(
+        folder / "found.npz", directions=[one for one, _ in directions], importances=[one for _, one in directions]
+    )
+    return {"seconds": seconds, "gigabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9}
+
+
+def search(who, folder, pictures, target, seed, *more):
+    (folder / "pictures.json").write_text(json.dumps(list(map(str, pictures))))
+    command = (
+        [PEER / "bin" / "python", HERE / "craft_study.py"] if who == "CRAFT" else [sys.executable, __file__, "--job"]
+    )
+    found = in_fresh_process(*command, folder, str(target), str(seed), *more)
+    with np.load(folder / "found.npz") as saved:
+        directions = saved["directions"][np.argsort(-saved["importances"], kind="stable")]
+    return found | {"directions": directions / np.maximum(np.linalg.norm(directions, axis=1, keepdims=True), 1e-12)}
+
+
+def curves(directions, activations, head):
+    """The areas under the deletion and the insertion curve, in the class's logit, as a share of the whole logit.
+
+    The true activations lose the concepts one by one, or start from nothing and gain them, the most important first.
+    """
+    rows = activations.reshape(-1, activations.shape[-1]).astype(float)
+    amounts = np.mean([nnls(directions.T.astype(float), row)[0] for row in rows], axis=0)
+    steps = np.pad(amounts * (directions @ head), (1, COUNT - len(directions))).cumsum() / (rows.mean(axis=0) @ head)
+    return np.trapezoid(1 - steps, dx=1 / COUNT), np.trapezoid(steps, dx=1 / COUNT)
+
+
+def agreement(first, second):
+    """The mean cosine of the best one-to-one match (Fel et al. 2023)."""
+    cosines = first["directions"] @ second["directions"].T
+    return cosines[linear_sum_assignment(cosines, maximize=True)].mean()
+
+
+def beside_craft(folder):
+    import keras
+
+    import conceptlab as cl
+
+    if not (PEER / "bin" / "python").exists():
+        subprocess.run([sys.executable, "-m", "venv", PEER], check=True)
+        subprocess.run([PEER / "bin" / "pip", "install", "--quiet", "xplique==2.0.2"], check=True)
+    model = photos.resnet()
+    keras.Model(model.backbone.input, model.backbone.output).save(folder / "lower.keras")
+    pooling = keras.layers.GlobalAveragePooling2D()
+    keras.Sequential([keras.Input((7, 7, 512)), pooling, model.output_dense]).save(folder / "upper.keras")
+    print("class              method  seconds    GB  deletion  insertion   seeds  halves")
+    rows = {"conceptlab": [], "CRAFT": []}
+    for target, source in FOLDERS.items():
+        everything = list(np.random.default_rng(0).permutation(photos.files(source)))
+        kept, used = everything[: len(everything) // 3], everything[len(everything) // 3 :]
+        activations, head = (
+            cl.Probe(model).activations(kept, LAYER)[LAYER],
+            np.asarray(model.output_dense.kernel)[:, target],
+        )
+        for who, found in rows.items():
+            whole = search(who, folder, everything, target, 0)
+            seeds = [search(who, folder, used, target, seed) for seed in (1, 2)]
+            halves = [search(who, folder, everything[start::2], target, 3 + start) for start in (0, 1)]
+            areas = np.mean([curves(one["directions"], activations, head) for one in seeds], axis=0)
+            found.append([whole["seconds"], whole["gigabytes"], *areas, agreement(*seeds), agreement(*halves)])
+            print(f"{source.name:16} {who:>10}", *(f"{value:8.3f}" for value in found[-1]), flush=True)
+    for who, found in rows.items():
+        print(f"{'mean':16} {who:>10}", *(f"{value:8.3f}" for value in np.mean(found, axis=0)))
+    print("CRAFT's time over ours:", (np.array(rows["CRAFT"])[:, 0] / np.array(rows["conceptlab"])[:, 0]).round(1))
+
+
+def sizes(folder):
+    """Up to 4,000 different pictures: each garbage truck, cropped by other margins."""
+    trucks = [Image.open(path).convert("RGB") for path in photos.files(FOLDERS[569])]
+    for number in range(4000):
+        shift, truck = number // len(trucks), trucks[number % len(trucks)]
+        truck.resize((224, 224), box=(shift, shift, 224, 224)).save(folder / f"{number}.jpg", quality=90)
+    for count in (100, 250, 500, 1000, 2000, 4000):
+        found = search("conceptlab", folder, [folder / f"{number}.jpg" for number in range(count)], 569, 0, "0")
+        print(f"{count:5} inputs: {found['seconds']:6.1f} s, {found['gigabytes']:.2f} GB", flush=True)
+
+
+if __name__ == "__main__":
+    if "--job" in sys.argv:
+        print(json.dumps(ours(Path(sys.argv[2]), *map(int, sys.argv[3:5]), *([None] if sys.argv[5:] else []))))
+    else:
+        with tempfile.TemporaryDirectory() as name:
+            (sizes if "--sizes" in sys.argv else beside_craft)(Path(name))
