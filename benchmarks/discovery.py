@@ -1,7 +1,8 @@
 """Discovery beside Xplique's CRAFT on ResNet-18: python benchmarks/discovery.py [--sizes]
 
-For each class, a third of the photos is kept from both. Each looks for ten concepts in the rest: twice with other
-seeds, and once in each half. Every search runs in a fresh process, timed from a loaded model to the ranked concepts.
+Each looks for ten concepts in all of a class's photos, for the time; in two thirds of them with two seeds, for the
+curves on the rest; and in each half.
+Every search runs in a fresh process, timed from a loaded model to the ranked concepts.
 Xplique gets an environment of its own, in .venv-xplique.
 """
 
@@ -25,6 +26,7 @@ FOLDERS = {photos.TARGET: photos.ZEBRA} | {
     target: photos.DATA / "imagenette" / name for name, target in CLASSES.items()
 }
 LAYER, COUNT = photos.LAYERS[-1], 10
+GREY = np.uint8([124, 116, 104])
 
 
 def ours(folder, target, seed, count=COUNT):
@@ -52,15 +54,29 @@ def search(who, folder, pictures, target, seed, *more):
     return found | {"directions": directions / np.maximum(np.linalg.norm(directions, axis=1, keepdims=True), 1e-12)}
 
 
-def curves(directions, activations, head):
-    """The areas under the deletion and the insertion curve, in the class's logit, as a share of the whole logit.
+def curves(directions, pictures, probe, target):
+    """The areas under the deletion and the insertion curve, in the pictures; and under the latter, at the layer.
 
-    The true activations lose the concepts one by one, or start from nothing and gain them, the most important first.
+    Each of a picture's 7 x 7 cells goes to its strongest concept. The cells are greyed out, or shown, a seventh at a
+    time, in the order of their concepts' importance. At the layer, the concepts are added to nothing, one by one.
+    Every curve is of the class's logit, from 0 for nothing to 1 for the whole.
     """
-    rows = activations.reshape(-1, activations.shape[-1]).astype(float)
-    amounts = np.mean([nnls(directions.T.astype(float), row)[0] for row in rows], axis=0)
-    steps = np.pad(amounts * (directions @ head), (1, COUNT - len(directions))).cumsum() / (rows.mean(axis=0) @ head)
-    return np.trapezoid(1 - steps, dx=1 / COUNT), np.trapezoid(steps, dx=1 / COUNT)
+    activations = probe.activations(pictures, LAYER)[LAYER].reshape(-1, 512).astype(float)
+    amounts = np.array([nnls(directions.T.astype(float), row)[0] for row in activations])
+    order = (amounts.argmax(axis=1) - amounts.max(axis=1) / (1 + amounts.max())).reshape(-1, 49)
+    turns = (order.argsort(axis=1).argsort(axis=1) // 7).reshape(-1, 7, 7, 1).repeat(32, 1).repeat(32, 2)
+
+    def logit(shown):
+        return probe.activations(np.where(shown, pictures, GREY), "predictions")["predictions"][:, target].mean()
+
+    deleted, inserted = ([logit(compare(turns, step)) for step in range(8)] for compare in (np.greater_equal, np.less))
+    areas = [
+        np.trapezoid((np.array(one) - inserted[0]) / (inserted[-1] - inserted[0]), dx=1 / 7)
+        for one in (deleted, inserted)
+    ]
+    head = np.asarray(probe.model.output_dense.kernel)[:, target]
+    steps = np.pad(amounts.mean(axis=0) * (directions @ head), (1, COUNT - len(directions))).cumsum()
+    return *areas, np.trapezoid(steps / (activations.mean(axis=0) @ head), dx=1 / COUNT)
 
 
 def agreement(first, second):
@@ -81,20 +97,17 @@ def beside_craft(folder):
     keras.Model(model.backbone.input, model.backbone.output).save(folder / "lower.keras")
     pooling = keras.layers.GlobalAveragePooling2D()
     keras.Sequential([keras.Input((7, 7, 512)), pooling, model.output_dense]).save(folder / "upper.keras")
-    print("class              method  seconds    GB  deletion  insertion   seeds  halves")
+    print("class              method  seconds    GB  deletion  insertion  at layer   seeds  halves")
     rows = {"conceptlab": [], "CRAFT": []}
     for target, source in FOLDERS.items():
         everything = list(np.random.default_rng(0).permutation(photos.files(source)))
         kept, used = everything[: len(everything) // 3], everything[len(everything) // 3 :]
-        activations, head = (
-            cl.Probe(model).activations(kept, LAYER)[LAYER],
-            np.asarray(model.output_dense.kernel)[:, target],
-        )
+        pictures = np.stack([Image.open(path).convert("RGB") for path in kept[:24]])
         for who, found in rows.items():
             whole = search(who, folder, everything, target, 0)
             seeds = [search(who, folder, used, target, seed) for seed in (1, 2)]
             halves = [search(who, folder, everything[start::2], target, 3 + start) for start in (0, 1)]
-            areas = np.mean([curves(one["directions"], activations, head) for one in seeds], axis=0)
+            areas = curves(seeds[0]["directions"], pictures, cl.Probe(model), target)
             found.append([whole["seconds"], whole["gigabytes"], *areas, agreement(*seeds), agreement(*halves)])
             print(f"{source.name:16} {who:>10}", *(f"{value:8.3f}" for value in found[-1]), flush=True)
     for who, found in rows.items():

@@ -43,7 +43,9 @@ def test_the_sentiment_model(hub, example):  # noqa: F811
     names = example("sentiment")
     reviews = names["reviews"]
     result = cl.discover(names["probe"], reviews.where("not liked"), target="negative", background=reviews)
-    heats = [one.locate(["the film is a dull , pointless mess"])[0] for one in result.concepts if one.verdict == "raises"]
+    heats = [
+        one.locate(["the film is a dull , pointless mess"])[0] for one in result.concepts if one.verdict == "raises"
+    ]
     assert np.max(heats, axis=0).argmax() >= 4
 
 

@@ -1,6 +1,7 @@
 """Concept discovery."""
 
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from conceptlab.discovery.concept import DiscoveredConcept
 from conceptlab.discovery.factors import Factors
 from conceptlab.discovery.finder import Finder
 from conceptlab.discovery.gallery import Gallery
+from conceptlab.discovery.known import at_a_glance, of_users
 from conceptlab.discovery.layouts import Layouts
 from conceptlab.discovery.locator import Locator
 from conceptlab.discovery.naming import Namer, shared_word
@@ -22,6 +24,7 @@ from conceptlab.discovery.segments import Segments
 from conceptlab.discovery.trial import Outcome, trial
 from conceptlab.discovery.verdicts import decide
 from conceptlab.errors import ConceptLabError, check_choice, check_share, check_whole_number
+from conceptlab.model.backend import meanwhile
 from conceptlab.model.probe import NO_LAYERS, as_probe
 from conceptlab.model.summaries import Place
 from conceptlab.stats import permutation
@@ -91,15 +94,18 @@ def discover(
         parts = parted(runner, measure, searched, tested, others, min_effect, finders[0].most_examples)
         gallery, notes, described = Gallery(runner, parts), list(study.notes), probe.describe()
         for finder in finders:
-            search = Search(finder, parts.searched, finder.origin(parts.others), n_concepts, seed)
-            outcomes, completeness[finder.layer] = trial(finder, search, parts, measure, draws, seed)
+            origin = finder.origin(parts.others)
+            with meanwhile(partial(at_a_glance, finder, parts.others)) as glanced:
+                search = Search(finder, parts.searched, origin, n_concepts, seed)
+                stabilities = search.stability()
+                outcomes, completeness[finder.layer] = trial(finder, search, parts, measure, draws, seed)
             place = asdict(Place.of(runner.sites[finder.layer], runner.network))
             setup = {"method": method, "place": place, "text_length": runner.text_length} | finder.setup()
             locator = Locator(search.bank, search.tops, finder.layer, described | setup, probe)
-            names = Namer(finder, search, parts.others, seed).names(study.comparisons)
+            names = Namer(finder, search, parts.others, seed).names(of_users(study.comparisons), glanced())
             if merged := len(search.bank.directions) - len(outcomes):
                 notes.append(f"Near-duplicates merged into other concepts at {finder.layer}: {merged}.")
-            for index, (outcome, stability) in enumerate(zip(outcomes, search.stability(), strict=True)):
+            for index, (outcome, stability) in enumerate(zip(outcomes, stabilities, strict=True)):
                 excerpts = search.excerpts(index)
                 fields = {
                     "layer": finder.layer,

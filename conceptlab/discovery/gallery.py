@@ -13,7 +13,7 @@ from conceptlab.model.runner import Runner
 from conceptlab.report.exhibits import Exhibit, Painter, Strip
 
 _SHOWN = 6
-_SEEN_FOR_SCALE = 32
+_SEEN_FOR_SCALE = 8
 _MOST_WORDS = 40
 
 

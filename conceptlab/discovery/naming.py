@@ -3,43 +3,30 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import dataclass
 
 import numpy as np
 from scipy import linalg
 
-from conceptlab.concepts import builtin
-from conceptlab.concepts.comparisons import Comparison
-from conceptlab.concepts.edits import make_pairs, suited
 from conceptlab.data import batches
 from conceptlab.data.example_set import ExampleSet
 from conceptlab.discovery.excerpts import Excerpts
 from conceptlab.discovery.factors import Factors
 from conceptlab.discovery.finder import Finder
+from conceptlab.discovery.known import Known, builtins
 from conceptlab.discovery.layouts import Grid
 from conceptlab.discovery.search import Sample, Search
-from conceptlab.errors import ConceptLabError
 from conceptlab.stats.draws import generator
 from conceptlab.stats.factorisation import unit
 from conceptlab.stats.shrinkage import shrunk
 from conceptlab.stats.summaries import narrowed, statistics
 
-_OF_BUILTINS, _OF_USERS = 6, 30  # examples of each that are run
+_SEEN = 30  # of the background, for its usual peaks
 _WIDEST = 1024
 # Unrelated directions have a cosine of about 1 / sqrt(channels), so a narrow layer needs a nearer match.
 _CLOSE, _BEYOND_CHANCE = (0.28, 0.8), 3.7
 _LEAST_GAIN = 0.1  # of the concept's full strength, that the known one's examples must bring out
 _SAME_SPECTRUM = 0.75
 _MOST_PHRASES, _TIMES_AS_OFTEN = 0.6, 3
-
-
-@dataclass(frozen=True)
-class _Known:
-    name: str
-    examples: ExampleSet
-    others: ExampleSet | None = None  # for the background
 
 
 class Namer:
@@ -56,25 +43,15 @@ class Namer:
         self._patterns = self._whitened(
             search.patterns() - (self._mean if isinstance(finder, Factors) else search.bank.origin)
         )
-        self._usual = np.median(self._seen([background[:_OF_USERS]])[0][1], axis=0)
+        self._usual = np.median(self._seen(background[:_SEEN])[1], axis=0, keepdims=True)
 
-    def names(self, comparisons: Sequence[Comparison]) -> list[str]:
-        """One for each concept, or an empty text."""
-        known = [
-            _Known(one.concept.name, one.examples[:_OF_USERS], one.others[one.kept][:_OF_USERS]) for one in comparisons
-        ]
-        # A glance at every built-in, and then a proper look at the promising ones.
-        glance = int(np.clip(self._finder.runner.survey.batch_size // 8, 1, _OF_BUILTINS))
-        if candidates := self._builtins(builtin.entries(), glance):
-            cosines = self._compare(candidates)[0]
-            promising = np.argsort(-cosines, axis=1)[:, :glance]
-            names = {
-                candidates[at].name
-                for row, best in zip(cosines, promising, strict=True)
-                for at in best
-                if row[at] >= self._close / 2
-            }
-            known += self._builtins([entry for entry in builtin.entries() if entry.name in names], _OF_BUILTINS)
+    def names(self, users: list[Known], glanced: list[Known]) -> list[str]:
+        """One for each concept, or an empty text. The built-ins that are promising at a glance get a proper look."""
+        promising = set()
+        for row in self._compare(glanced)[0] if glanced else ():
+            best = np.argsort(-row)[: len(glanced[0].examples)]
+            promising |= {glanced[at].name for at in best if row[at] >= self._close / 2}
+        known = users + builtins(self._finder, self._background, promising)
         if not known:
             return [""] * len(self._patterns)
         cosines, reaches, gains = self._compare(known)
@@ -84,38 +61,18 @@ class Namer:
         likeness = close * cosines * np.minimum(reaches, 1) ** 0.25
         return [known[row.argmax()].name if row.any() else "" for row in likeness]
 
-    def _builtins(self, entries: Sequence[builtin.Entry], count: int) -> list[_Known]:
-        runner, some, found = self._finder.runner, self._background[:_OF_BUILTINS], []
-        batch = some[:1].batch()
-        bare, texts = isinstance(batch, np.ndarray), isinstance(batch, np.ndarray) and batches.is_text(batch)
-        for entry in entries:
-            with suppress(ConceptLabError):  # it is for another kind of input, or needs options
-                if entry.edit:
-                    if pairs := make_pairs(suited(entry.concept(self._finder.layout.key, {}), some), some[:count]):
-                        found.append(_Known(entry.name, runner.feed.check(pairs.edited), pairs.without))
-                elif source := entry.words() if texts else entry.pictures() if bare and batch.ndim == 4 else None:
-                    examples = runner.feed.read(source[:: len(source) // _OF_BUILTINS][:count], entry.name)
-                    runner.feed.check_together([some, examples])
-                    runner.check_shape(examples)
-                    found.append(_Known(entry.name, examples))
-        return found
-
-    def _compare(self, known: list[_Known]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _compare(self, known: list[Known]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Discovered x known: the cosines, the ratios of lengths, and how much the known one brings the other out."""
-        ours = self._seen([one.examples for one in known])
-        theirs = [self._seen([one.others])[0] if one.others else (self._mean[None], self._usual[None]) for one in known]
-        steps = np.array([a.mean(axis=0) - b.mean(axis=0) for (a, _), (b, _) in zip(ours, theirs, strict=True)])
+        ours = [self._seen(one.examples) for one in known]
+        theirs = [self._seen(one.others) if one.others else (self._mean, self._usual) for one in known]
+        steps = self._whitened(np.array([a - b for (a, _), (b, _) in zip(ours, theirs, strict=True)]))
         gains = np.transpose([a.mean(axis=0) - b.mean(axis=0) for (_, a), (_, b) in zip(ours, theirs, strict=True)])
-        steps = self._whitened(steps)
         reaches = np.linalg.norm(self._patterns, axis=1)[:, None] / np.maximum(np.linalg.norm(steps, axis=1), 1e-30)
-        # Whole examples are no segments, and so belong to no cluster.
-        return (
-            unit(self._patterns) @ unit(steps).T,
-            reaches,
-            gains if isinstance(self._finder, Factors) else gains * 0 + 1,
-        )
+        if self._whole is not self._finder:  # whole examples are no segments, and so belong to no cluster
+            gains[:] = 1
+        return unit(self._patterns) @ unit(steps).T, reaches, gains
 
-    def _sound_alike(self, known: list[_Known]) -> np.ndarray:
+    def _sound_alike(self, known: list[Known]) -> np.ndarray:
         """Discovered x known. A network may take hum and spikes for one thing, where their spectra differ plainly."""
         layout, count = self._finder.layout, len(self._patterns)
         if not (isinstance(layout, Grid) and len(layout.size) == 1):
@@ -130,23 +87,13 @@ class Namer:
         theirs = np.array([spectrum(one.examples) - (spectrum(one.others) if one.others else usual) for one in known])
         return np.asarray((unit(ours) @ unit(theirs).T >= _SAME_SPECTRUM) | (not usual.size))
 
-    def _seen(self, sets: list[ExampleSet]) -> list[tuple[np.ndarray, np.ndarray]]:
-        """For each set, its examples' mean vectors and peak strengths."""
-        alike = [one for one in sets if len(one) == 1 and one.source.from_files == sets[0].source.from_files]
-        if len(alike) > 1:  # run together, which is faster; the cache then has them
-            joined = batches.map_parts(lambda *parts: np.concatenate(parts), *(one.batch() for one in alike))
-            list(self._whole.blocks(ExampleSet.like(alike[0], joined)))
-        bank, found = self._search.bank, []
-        for examples in sets:
-            means, peaks = zip(
-                *(
-                    (one.mean(one.vectors), (one.codes(bank) @ bank.members).max(axis=1))
-                    for one in self._whole.blocks(examples)
-                ),
-                strict=True,
-            )
-            found.append((np.concatenate(means), np.concatenate(peaks) / self._search.tops))
-        return found
+    def _seen(self, examples: ExampleSet) -> tuple[np.ndarray, np.ndarray]:
+        """The examples' mean vector, and each one's peak strengths."""
+        bank, means, peaks = self._search.bank, [], []
+        for block in self._whole.blocks(examples):
+            means.append(block.mean(block.vectors))
+            peaks.append((block.codes(bank) @ bank.members).max(axis=1))
+        return np.concatenate(means).mean(axis=0), np.concatenate(peaks) / self._search.tops
 
     def _whitened(self, steps: np.ndarray) -> np.ndarray:
         return np.asarray(linalg.solve_triangular(self._root, narrowed(np, steps, _WIDEST).T, lower=True).T)

@@ -15,7 +15,7 @@ from conceptlab.stats import groups as grouping
 
 FEWEST_GROUPS = 10
 MOST_SEARCHED = 200
-_BACKGROUND_SIZES = 60, 500
+_BACKGROUND_SIZES = 50, 500
 BAND = 0.1  # standard deviations of the measure: half of a concept test's, as these concepts share the evidence out
 
 

@@ -73,6 +73,13 @@ def overlapped(work: Callable[[Any], Any], batches: Sequence[Any]) -> Iterator[A
 
 
 @contextmanager
+def meanwhile(work: Callable[[], Any]) -> Iterator[Callable[[], Any]]:
+    """Gives what returns `work`'s result. Its passes use the cores that the caller's algebra leaves idle."""
+    with ThreadPoolExecutor(1) as pool:
+        yield work if NAME == "torch" else pool.submit(work).result
+
+
+@contextmanager
 def seeded(seed: Any) -> Iterator[None]:
     """On torch, a Dropout with no seed of its own draws from the global generator. That is put back afterwards."""
     with torch.random.fork_rng() if NAME == "torch" else nullcontext():

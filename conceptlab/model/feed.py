@@ -1,5 +1,6 @@
 """Reads examples as a given model needs them, and turns them into the batches that it takes."""
 
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -30,7 +31,7 @@ class Feed:
     """`memory` outlives the question: see `Pictures`."""
 
     def __init__(self, network: Network, preprocess: Preprocess, resize: Resize, memory: Memory) -> None:
-        self._memory = memory
+        self._memory, self._lock = memory, threading.Lock()
         self._slots = Slots(network.model, own_forward=network.forward is not None)
         self.preprocessor = own_preprocessor(network.model)
         self._pictures = PictureInput(network, self._slots, self.preprocessor, resize)
@@ -93,6 +94,10 @@ class Feed:
         return [key for batch in fed for key in batches.digests(batch, np.float64)]
 
     def batch(self, examples: ExampleSet) -> Any:
+        with self._lock:  # a user's `preprocess` need not be safe to call from two threads
+            return self._fed(examples)
+
+    def _fed(self, examples: ExampleSet) -> Any:
         batch = self._preprocessed(examples.batch())
         if examples.source.from_files:
             batch = batches.map_parts(self._pictures.laid_out, batch)

@@ -1,7 +1,6 @@
 """Streams examples through one state of a model, at chosen layers, through the cache."""
 
 import math
-import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -57,7 +56,6 @@ class Runner:
         self.survey, self.network, self.text_length = state.survey, state.network, state.network.text_length
         self.shapes = {name: self.survey.layers[site].shape for name, site in sites.items()}
         self.widths = {name: math.prod(shape) for name, shape in self.shapes.items()}
-        self._feeding = threading.Lock()
         self._function_programs: dict[Hashable, backend.Program] = {}
 
     def at(self, sites: dict[str, Site]) -> "Runner":
@@ -239,8 +237,7 @@ class Runner:
             yield from rows
 
     def _batch(self, examples: ExampleSet) -> Any:
-        with self._feeding:  # a user's `preprocess` need not be safe to call from two threads
-            batch = self.feed.batch(examples)
+        batch = self.feed.batch(examples)
         if signature(batch) != self._state.signature:
             raise ConceptLabError(
                 f"The examples in {examples.role} reach the model as {signature(batch)}, and others as "
