@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from keras import layers
-from models import save_pictures
+from models import linear, save_pictures
 from scenes import colour_model, reviews, squares, token_ids, token_model
 from test_commands import run
 
@@ -69,7 +69,21 @@ def test_they_leave_the_background_too_and_take_their_groups_along(model, result
 
 def test_the_files_are_known_again_by_a_model_of_another_size(result):
     larger = colour_model(layers.AveragePooling2D(2), shape=(24, 24, 3))
-    assert "found in them: 20." in str(ask(larger, {"red": result.concepts[0].export("red")}))
+    (result.concepts[0].export("red") / "keep").mkdir()
+    for path in Path("red").glob("*.png"):
+        path.rename(Path("red/keep", path.name))
+    assert "found in them: 20." in str(ask(larger, {"red": "red"}))
+
+
+def test_of_equal_table_rows_only_those_searched_are_left_out(rng):
+    inputs, background = (
+        pd.DataFrame(rng.random((300, 6)) < [share, *[0.5] * 5], columns=list("abcdef"), dtype=float)
+        for share in (1, 0.2)
+    )
+    first = cl.discover(linear(), inputs, target=0, background=background).concepts[0]
+    tested = cl.tcav(linear(), inputs, target=0, background=background, concepts=[first])
+    assert "Left out of the inputs for discovered concepts, which were found in them: 150." in tested.notes
+    assert (list(first.crops), first.crops["a"].min()) == (list("abcdef"), 1)
 
 
 @pytest.mark.parametrize("source", ["folder", "text", "files"])
@@ -92,7 +106,9 @@ def test_arrays_are_exported_exactly_and_pruned_by_their_pictures(model, rng):
     Path("red/01.jpeg").unlink()
     Path("red/03.npz").unlink()
     asked = (ask(model, {"red": one}, inputs, background) for one in ("red", red.without(1, 3)))
-    assert next(asked).findings == next(asked).findings
+    folder, memory = asked
+    assert folder.findings == memory.findings
+    assert "not an .npz beside its picture: 2, such as 01.npz" in str(folder)
     Path("red/02.npz").write_text("oops")
     with pytest.raises(cl.ConceptLabError, match=r"02\.npz is damaged"):
         cl.Examples("red")
@@ -123,6 +139,8 @@ def test_exporting_never_touches_what_is_there(result):
         }.items():
             with pytest.raises(cl.ConceptLabError, match=message):
                 export(place)
+    with pytest.raises(cl.ConceptLabError, match="names a model file"):
+        result.save("model.keras")
     assert contents(".") == before
 
 

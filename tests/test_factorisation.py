@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import nnls
+from scipy.stats import ttest_ind
 
 from conceptlab.data import batches
 from conceptlab.model.positions import centres, enlarged, grid_over
@@ -36,25 +37,20 @@ def test_planted_directions_are_found_and_counted(rng, signed):
     assert recurring(rows[:1000], np.float32(rng.standard_normal((1000, 50))) * 0, 16) == 1
 
 
-def test_the_interval_covers_an_importance_that_is_not_linear(rng):
-    sides, covered = Difference(np.arange(140) < 40, np.arange(140)), 0
-    for _ in range(1000):
-        found = np.r_[rng.gamma(4, 0.5, 40), rng.gamma(1, 0.5, 100)]
-        estimate = importance(np.sqrt(found[:40]) + rng.normal(0, 0.3, 40), found, sides)
-        covered += estimate.low < 1.3708 * (1 - 0.5 / 2) < estimate.high  # the mean root of that gamma is 1.3708
-    assert 925 < covered < 970
-
-
-@given(seeds)
-def test_what_the_inputs_have_less_of_has_no_importance(seed):
-    rng = np.random.default_rng(seed)
-    found = np.r_[rng.random(10), 1 + rng.random(20)]
-    estimate = importance(rng.normal() * found[:10], found, Difference(np.arange(30) < 10, np.arange(30)))
-    assert estimate.low <= estimate.value == 0 <= estimate.high
+@given(seeds, st.sampled_from([-1, 1]))
+def test_only_what_the_inputs_have_more_of_has_importance(seed, sign):
+    rng, sides = np.random.default_rng(seed), Difference(np.arange(30) < 10, np.arange(30))
+    little, much = sign * rng.random(30), sign * (1 + rng.random(30))
+    none, some = (importance(np.r_[ours[:10], theirs[10:]], sides) for ours, theirs in ((little, much), (much, little)))
+    assert none.low <= none.value == 0 <= none.high
+    np.testing.assert_allclose(
+        [some.low, some.high], ttest_ind(much[:10], little[10:], equal_var=False).confidence_interval()
+    )
 
 
 def test_chance_has_the_spread_of_the_real_sizes(rng):
-    null = by_chance(np.array([2.0]), rng.standard_normal((400, 1)), np.arange(400), (1000, 500), rng)
+    null = by_chance(rng.normal(9, 2, (400, 1)), np.arange(400), (1000, 500), 5000, rng)
+    assert (null.shape, null.min()) == ((5000, 1), 0)
     assert np.quantile(null, 0.975) == pytest.approx(2 * 1.96 * np.sqrt(1 / 1000 + 1 / 500), rel=0.15)
 
 

@@ -4,7 +4,6 @@ import runpy
 import sys
 from pathlib import Path
 
-import numpy as np
 import pytest
 from test_realdata import BACKGROUND, DATA, ROOT, ZEBRA, hub, pytestmark, resnet  # noqa: F401
 
@@ -43,10 +42,11 @@ def test_the_sentiment_model(hub, example):  # noqa: F811
     names = example("sentiment")
     reviews = names["reviews"]
     result = cl.discover(names["probe"], reviews.where("not liked"), target="negative", background=reviews)
-    heats = [
-        one.locate(["the film is a dull , pointless mess"])[0] for one in result.concepts if one.verdict == "raises"
-    ]
-    assert np.max(heats, axis=0).argmax() >= 4
+    first = result.concepts[0]
+    bad, good = first.locate(
+        ["the film is not a success , but a dull mess", "the film is a success , and a warm delight"]
+    )
+    assert (first.verdict, bad.max() > 0.5 > good.max(), bad[:2].max() < 0.5) == ("raises", True, True)
 
 
 def test_eeg(example):

@@ -11,12 +11,12 @@ from types import ModuleType
 from typing import Any
 
 import conceptlab as cl
+from conceptlab.data.archive import MODEL_SUFFIXES
 from conceptlab.data.containers import read_lines
 from conceptlab.data.sheets.tables import is_table
 from conceptlab.errors import ConceptLabError, gist, nearest
 
 _CODE = re.compile(r"(.+\.py):(\w+)")
-_MODEL_FILES = (".keras", ".h5", ".hdf5")
 
 
 @cache
@@ -145,7 +145,7 @@ def check_model(text: str) -> None:
     """All that can be told without Keras."""
     if _CODE.fullmatch(text):
         path = Path(text.rpartition(":")[0]).expanduser()
-    elif (path := Path(text).expanduser()).suffix.lower() not in _MODEL_FILES:
+    elif (path := Path(text).expanduser()).suffix.lower() not in MODEL_SUFFIXES:
         function_or_text(text)
         if path.is_file():
             raise ConceptLabError(
@@ -164,7 +164,7 @@ def probe(text: str, usual: Mapping[str, Any] | None = None, **options: Any) -> 
 
     if _CODE.fullmatch(text):
         model = _result_of(text)
-    elif (path := Path(text).expanduser()).suffix.lower() in _MODEL_FILES:
+    elif (path := Path(text).expanduser()).suffix.lower() in MODEL_SUFFIXES:
         model = loading.from_file(path)
     else:
         model = loading.from_preset(text)

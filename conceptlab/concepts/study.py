@@ -70,7 +70,8 @@ class Materials:
         several = isinstance(adjust_for, list | tuple)
         self._adjust_for = list(map(self._resolved, adjust_for if several else [adjust_for] if adjust_for else []))
 
-    def read(self, feed: Feed) -> Study:
+    def read(self, feed: Feed, *, testing: bool = True) -> Study:
+        """Only concepts that are for `testing` are held apart from the inputs that they were found in."""
         order = [*dict.fromkeys(self._inputs.values()), *self._roles]
         found = {examples: feed.read(examples, self._roles[examples]) for examples in dict.fromkeys(order)}
         sets = dict(zip(found, prepare(list(found.values())), strict=True))
@@ -90,7 +91,9 @@ class Materials:
             return comparisons.of_sets(concept, sets[concept.examples], others, notes)
 
         involved = dict.fromkeys([*self.concepts, *(one for one in self._adjust_for if isinstance(one, Concept))])
-        compared = {concept: held_apart(compare(concept), inputs, notes) for concept in involved}
+        compared = {concept: compare(concept) for concept in involved}
+        if testing:
+            compared = {concept: held_apart(one, inputs, notes) for concept, one in compared.items()}
         adjusters = [
             Adjuster.of_concept(compared[one]) if isinstance(one, Concept) else Adjuster.of_column(one, sets)
             for one in self._adjust_for

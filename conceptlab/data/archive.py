@@ -17,6 +17,7 @@ from conceptlab.errors import ConceptLabError, gist
 from conceptlab.version import VERSION
 
 FORMAT = 1
+MODEL_SUFFIXES = (".keras", ".h5", ".hdf5")
 MOST_BYTES = 4 * 2**30
 
 
@@ -62,6 +63,8 @@ def as_frame(columns: Mapping[str, list[Any]]) -> pd.DataFrame:
 
 
 def write(path: str | PathLike[str], kind: str, fields: Mapping[str, Any]) -> None:
+    if Path(path).suffix.lower() in MODEL_SUFFIXES:
+        raise ConceptLabError(f"{path} names a model file. Give this a file of its own, such as {kind.split()[0]}.cl.")
     arrays = {name: value for name, value in fields.items() if isinstance(value, np.ndarray)}
     rest = {name: value for name, value in fields.items() if name not in arrays}
     contents = {"format": FORMAT, "conceptlab": VERSION, "kind": kind, "fields": plain(rest)}

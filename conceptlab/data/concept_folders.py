@@ -45,22 +45,30 @@ class Manifest:
                 raise ValueError("found_in is not a list of hashes")
             return manifest
 
-    def arrays(self, folder: Path) -> batches.Batch:
-        """An example is pruned by deleting either of its files."""
-        examples = []
+    def arrays(self, folder: Path) -> tuple[batches.Batch, list[str]]:
+        """The examples, and a note of any files passed over. An example is pruned by deleting either of its files."""
         with _reading(folder):
-            for path in sorted(folder.glob("[!.]*.npz")):
-                if not self.preview or path.with_suffix(self.preview).exists():
-                    with _reading(path), np.load(path, allow_pickle=False) as file:
-                        examples.append([file[f"arr_{index}"] for index in range(len(file))])
-            if not examples:
+            paths = [path for path in sorted(folder.rglob("[!.]*")) if path.is_file() and path.name != MANIFEST]
+            whole = [
+                path for path in paths if path.suffix == ".npz" and path.with_suffix(self.preview or ".npz").exists()
+            ]
+            if not whole:
                 raise ConceptLabError(f"No example is left in {folder}. Each needs its .npz file and its picture.")
-            return batches.from_stored(self.structure, [np.stack(part) for part in zip(*examples, strict=True)])
+            examples = []
+            for path in whole:
+                with _reading(path), np.load(path, allow_pickle=False) as file:
+                    examples.append([file[f"arr_{index}"] for index in range(len(file))])
+            batch = batches.from_stored(self.structure, [np.stack(part) for part in zip(*examples, strict=True)])
+        used = {*whole, *(path.with_suffix(self.preview) for path in whole)}
+        rest = [path.name for path in paths if path not in used]
+        note = f"Files passed over in {folder}, as not an .npz beside its picture: {len(rest)}, such as "
+        return batch, [f"{note}{name}." for name in rest[:1]]
 
 
 def found_in(files: Iterable[Path]) -> frozenset[str]:
-    """From the manifests beside these files, so that a few files picked from a folder still know their origin."""
-    manifests = filter(None, map(Manifest.of, {path.parent for path in files}))
+    """From the manifests beside or above these files, so that they know their origin however they are picked."""
+    folders = {folder for parent in {path.parent for path in files} for folder in (parent / "_").absolute().parents}
+    manifests = filter(None, map(Manifest.of, folders))
     return frozenset(mark for manifest in manifests for mark in manifest.found_in)
 
 

@@ -73,7 +73,8 @@ def _open_path(path: Path, groups: str | None) -> Opened:
         if manifest.holds == "phrases":
             return _open_path(path / concept_folders.PHRASES, None)
         if manifest.holds == "arrays":
-            return Opened(manifest.arrays(path), found_in=frozenset(manifest.found_in), from_files=manifest.from_files)
+            batch, notes = manifest.arrays(path)
+            return Opened(batch, notes=notes, found_in=frozenset(manifest.found_in), from_files=manifest.from_files)
     return pictures([path])
 
 

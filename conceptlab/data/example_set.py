@@ -111,6 +111,8 @@ class ExampleSet:
     def marks(self) -> list[set[str]]:
         """What each example can be known by in a later question."""
         source = self.source
+        if not source.equal_means_copy:  # of ten equal rows, only as many go as were searched
+            return [{one.decode()} for one in self.bare_ids]
         lists = [source.digests, source.file_digests] if isinstance(source, Pictures) else [source.digests]
         return [{one[row] for one in lists} for row in self.rows]
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from conceptlab.data import archive, batches, concept_folders
 from conceptlab.data.concept import Concept
@@ -64,7 +65,9 @@ class DiscoveredConcept(Concept):
 
     @property
     def crops(self) -> Any:
-        """Its best crops or signal windows as an array, or its best phrases as a list. The clearest comes first."""
+        """Its best crops or signal windows as an array, phrases as a list, or rows of a table."""
+        if isinstance(self.excerpts.batch, batches.Table):
+            return pd.DataFrame(self.excerpts.batch)
         parts = self.excerpts.parts
         return parts.ravel().tolist() if batches.is_text(parts) else parts.copy()
 

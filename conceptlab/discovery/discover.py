@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from conceptlab.concepts.question import MOST_DRAWS, check_min_effect
+from conceptlab.concepts.question import check_min_effect
 from conceptlab.concepts.study import Materials
 from conceptlab.data.concept import as_concepts
 from conceptlab.discovery.concept import DiscoveredConcept
@@ -14,10 +14,10 @@ from conceptlab.discovery.factors import Factors
 from conceptlab.discovery.finder import Finder
 from conceptlab.discovery.gallery import Gallery
 from conceptlab.discovery.known import at_a_glance, of_users
-from conceptlab.discovery.layouts import Layouts
 from conceptlab.discovery.locator import Locator
-from conceptlab.discovery.naming import Namer, shared_word
+from conceptlab.discovery.naming import Namer, shared_words
 from conceptlab.discovery.parts import halves, parted
+from conceptlab.discovery.placing import Placer
 from conceptlab.discovery.result import DiscoveryResult
 from conceptlab.discovery.search import CHOSEN_COUNTS, Search
 from conceptlab.discovery.segments import Segments
@@ -33,7 +33,7 @@ from conceptlab.stats.threads import own_threads_only
 from conceptlab.version import VERSION
 
 METHODS = ("factors", "segments")
-MOST_CONCEPTS = 100
+MOST_CONCEPTS, MOST_DRAWS = 100, 1_000_000
 
 
 def discover(
@@ -75,18 +75,20 @@ def discover(
         raise ConceptLabError(f"target={target!r} must be one target. Discover for each class in turn.")
     seed, probe = as_seed(rng), as_probe(model)
     feed = probe.feed(layers)
-    study = Materials([(target, inputs)], [] if known is None else as_concepts(known), background).read(feed)
+    study = Materials([(target, inputs)], [] if known is None else as_concepts(known), background).read(
+        feed, testing=False
+    )
     searched, tested, others = halves(study.inputs[0], study.background)
     runner = probe.runner(feed, study.sets, NO_LAYERS if layers is None else layers)
-    measure, layouts = probe.measure(runner, target), Layouts(runner, others)
-    runner = runner if layers is not None else runner.at(layouts.default())
+    measure, placer = probe.measure(runner, target), Placer(runner, others)
+    runner = runner if layers is not None else runner.at(placer.default())
     draws = permutation.draws_needed((n_concepts or CHOSEN_COUNTS[1]) * len(runner.sites), alpha)
     if draws > MOST_DRAWS:
         raise ConceptLabError(f"alpha={alpha} needs over {MOST_DRAWS:,} draws. Raise alpha.")
 
     finders: list[Finder] = []
     for name, site in runner.sites.items():
-        at = runner.at({name: site}), layouts.of(runner.shapes[name])
+        at = runner.at({name: site}), placer.layout(name, site)
         finders.append(Factors(*at) if method == "factors" else Segments(*at, others))
     found: list[tuple[Outcome, dict[str, Any]]] = []
     completeness = {}
@@ -110,7 +112,7 @@ def discover(
                 fields = {
                     "layer": finder.layer,
                     "stability": float(stability),
-                    "suggestion": shared_word(excerpts, parts.others) or names[index],
+                    "suggestion": shared_words(excerpts, parts.others) or names[index],
                     "excerpts": excerpts,
                     "shown": gallery.shown(excerpts),
                     "located": gallery.located(finder, locator, index, outcome.peaks),

@@ -20,7 +20,12 @@ class Excerpts:
 
     @classmethod
     def of(cls, batch: batches.Batch, key: Any, parts: np.ndarray, from_files: bool, margins: Any = None) -> "Excerpts":
-        if from_files and parts.ndim == 4 and 0 <= parts.min() < parts.max() - _ENOUGH_LEVELS and parts.max() < 255.5:
+        if (
+            from_files
+            and parts.ndim == 4
+            and 0 <= parts.min() < float(parts.max()) - _ENOUGH_LEVELS
+            and parts.max() < 255.5
+        ):
             parts = parts.round().astype(np.uint8)  # as they would be exported
         margins = np.zeros((len(parts), parts.ndim - 1, 2), int) if margins is None else np.array(margins)
         return cls(batches.with_part(batch, key, parts), key, margins, from_files)

@@ -29,15 +29,14 @@ class Factors(Finder):
     def __init__(self, runner: Runner, layout: Layout, register: float | None = None) -> None:
         super().__init__(runner, layout)
         self.register = register
+        self._usual = np.zeros(layout.channels, np.float32)  # the background's mean vector
+        self._rests: dict[int, np.ndarray] = {}  # where a path starts, for each kind of position
 
     def setup(self) -> dict[str, Any]:
         return super().setup() | {"register": self.register}
 
     def block(self, examples: ExampleSet) -> Block:
-        flat = np.empty((len(examples), self.runner.widths[self.layer]), np.float32)
-        for row in self.runner.forward(examples):
-            flat[row.position] = row.activations[self.layer]
-        vectors, kinds = self.layout.vectors(flat), self.layout.kinds(examples)
+        vectors, kinds = self.layout.vectors(self.runner.activations(examples)), self.layout.kinds(examples)
         if self.register:
             kinds[(kinds == CONTENT) & (np.linalg.norm(vectors, axis=2) > self.register)] = _REGISTER
         content = np.float32(kinds == CONTENT)

@@ -66,7 +66,7 @@ class Finder(ABC):
 
     def setup(self) -> dict[str, Any]:
         """What it took from the background, and needs again for new inputs."""
-        return {"specials": list(self.layout.specials)}
+        return self.layout.setup()
 
     def around(self, values: np.ndarray) -> np.ndarray:
         """Examples x pieces x columns, averaged over the excerpt that would be cut for each piece."""

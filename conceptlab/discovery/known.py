@@ -35,8 +35,8 @@ def at_a_glance(finder: Finder, background: ExampleSet) -> list[Known]:
     for from_files in (True, False):
         if sets := [one.examples for one in found if one.examples.source.from_files == from_files]:
             joined = batches.map_parts(lambda *parts: np.concatenate(parts), *(one.batch() for one in sets))
-            for _ in finder.runner.forward(ExampleSet.like(sets[0], joined)):
-                pass
+            with suppress(ConceptLabError):  # those that the model cannot take are dropped when they are compared
+                finder.runner.activations(ExampleSet.like(sets[0], joined))
     return found
 
 
@@ -44,12 +44,19 @@ def builtins(finder: Finder, background: ExampleSet, names: Collection[str], cou
     runner, some, found = finder.runner, background[:_OF_BUILTINS], []
     batch = some[:1].batch()
     texts, pictures = (batches.is_text(batch), batch.ndim == 4) if isinstance(batch, np.ndarray) else (False, False)
+    grey = pictures and 1 in (batch.shape[1], batch.shape[3])
     for entry in (entry for entry in builtin.entries() if entry.name in names):
         with suppress(ConceptLabError):  # it is for another kind of input, or needs options
             if entry.edit:
                 if pairs := make_pairs(suited(entry.concept(finder.layout.key, {}), some), some[:count]):
                     found.append(Known(entry.name, runner.feed.check(pairs.edited), pairs.without))
-            elif source := entry.words() if texts else entry.pictures() if pictures else None:
+            elif (
+                source := entry.words()
+                if texts
+                else entry.pictures()
+                if pictures and not (grey and entry.kind == "colour")
+                else None
+            ):
                 examples = runner.feed.read(source[:: len(source) // _OF_BUILTINS][:count], entry.name)
                 runner.feed.check_together([some, examples])
                 runner.check_shape(examples)

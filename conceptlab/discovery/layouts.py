@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -18,10 +17,8 @@ from conceptlab.model.tokens import Tokeniser
 
 CONTENT = -1  # any other kind of position is padding, or a token that the model adds
 _PHRASE = 5  # words or tokens
+_IN_WINDOW = 0.8  # of the heat at its middle
 _CROP_SHARE, _CROP_CELLS = 1 / 3, 1.5
-_SEEN_FOR_MARKS = 64
-# Later than this, a transformer has moved what it knows to its class token, which lies nowhere.
-_DEPTH_WITH_CLASS_TOKEN = 0.7
 
 
 class Layout:
@@ -31,13 +28,16 @@ class Layout:
     placed = False
     gathers = False  # does the model add tokens of its own, such as a class token?
     patches = False  # are the positions a vision transformer's?
-    specials: Sequence[int] = ()
 
     def __init__(self, runner: Runner, shape: tuple[int, ...]) -> None:
         self._first = runner.network.channels_first and len(shape) > 1
         self._shape = shape or (1,)
         self.positions, self.channels = (shape[1:], shape[0]) if self._first else (shape[:-1], self._shape[-1])
         self.count = math.prod(self.positions)
+
+    def setup(self) -> dict[str, Any]:
+        """What `placing.restored` needs."""
+        return {"layout": type(self).__name__, "key": self.key}
 
     def vectors(self, flat: np.ndarray) -> np.ndarray:
         """Examples x positions x channels."""
@@ -69,7 +69,7 @@ class Layout:
     def cut(self, examples: ExampleSet, strengths: np.ndarray) -> Excerpts:
         """What lies round each example's strongest position."""
         batch = examples.batch()
-        key = _keys_by_depth(batch)[0]
+        key = keys_by_depth(batch)[0]
         return Excerpts.of(batch, key, batches.part_at(batch, key), examples.source.from_files)
 
 
@@ -78,12 +78,17 @@ class Grid(Layout):
 
     placed = True
 
-    def __init__(self, runner: Runner, shape: tuple[int, ...], key: Any, example: tuple[int, ...], axes: range) -> None:
+    def __init__(
+        self, runner: Runner, shape: tuple[int, ...], key: Any, example: tuple[int, ...], axes: list[int]
+    ) -> None:
         super().__init__(runner, shape)
         self.key, self.axes, self.size = key, axes, tuple(example[axis] for axis in axes)
         self.grid = grid_over(self.size, self.positions)
         self._leading = self.count - math.prod(self.grid)
         self.gathers, self.patches = self._leading > 0, len(self.positions) < len(self.grid)
+
+    def setup(self) -> dict[str, Any]:
+        return super().setup() | {"axes": self.axes}
 
     def kinds(self, examples: ExampleSet) -> np.ndarray:
         kinds = super().kinds(examples)
@@ -126,6 +131,9 @@ class Tokens(Layout):
         self.grid = grid_over((length,), self.positions)
         self.gathers = len(specials) > 1
 
+    def setup(self) -> dict[str, Any]:
+        return super().setup() | {"specials": list(self.specials)}
+
     def ids(self, examples: ExampleSet) -> np.ndarray:
         return batches.part_at(examples.batch(), self.key)
 
@@ -139,7 +147,13 @@ class Tokens(Layout):
         return np.minimum.reduceat(kinds, np.r_[0, np.ceil((middles[1:] + middles[:-1]) / 2).astype(int)], axis=1)
 
     def maps(self, examples: ExampleSet, strengths: np.ndarray) -> Any:
-        return enlarged(strengths, (self._length,)) * ~np.isin(self.ids(examples), self.specials)
+        return self._by_token(strengths) * ~np.isin(self.ids(examples), self.specials)
+
+    def _by_token(self, strengths: np.ndarray) -> np.ndarray:
+        """An unpadded convolution shows how wide its window is, and the token that it saw may be any of those."""
+        heat = enlarged(strengths, (self._length,))
+        reach = round(centres(self._length, self.count)[0])
+        return np.maximum(heat, _IN_WINDOW * ndimage.maximum_filter1d(heat, 2 * reach + 1, axis=1))
 
     def cut(self, examples: ExampleSet, strengths: np.ndarray) -> Excerpts:
         """The phrase is repeated to the text's length, so that any mask beside the tokens still holds."""
@@ -157,6 +171,9 @@ class Words(Tokens):
         super().__init__(runner, shape, key, tokeniser.length, tokeniser.specials.tolist())
         self._tokeniser = tokeniser
 
+    def setup(self) -> dict[str, Any]:
+        return super().setup() | {"source": self._tokeniser.source}
+
     def texts(self, examples: ExampleSet) -> list[str]:
         return batches.part_at(examples.batch(), self.key).ravel().tolist()
 
@@ -166,7 +183,7 @@ class Words(Tokens):
     def maps(self, examples: ExampleSet, strengths: np.ndarray) -> Any:
         texts = self.texts(examples)
         found = [np.zeros(len(text.split()), np.float32) for text in texts]
-        by_token = enlarged(strengths, (self._length,))
+        by_token = self._by_token(strengths)
         for heat, tokens, words in zip(found, by_token, self._tokeniser.words(texts), strict=True):
             np.maximum.at(heat, words[words >= 0], tokens[words >= 0])
         return found
@@ -179,52 +196,7 @@ class Words(Tokens):
         return Excerpts.of(batch, self.key, phrases, examples.source.from_files)
 
 
-class Layouts:
-    """Those of any of a model's layers, over examples like these. `specials` are those found earlier, if any."""
-
-    def __init__(self, runner: Runner, examples: ExampleSet, specials: Sequence[int] = ()) -> None:
-        self._runner, self._specials, self._from_files = runner, specials, examples.source.from_files
-        self._batch = examples[: _SEEN_FOR_MARKS if runner.network.model_embeds else 1].batch()
-        self._tokenisers = {}
-        for key in _keys_by_depth(self._batch):
-            if batches.is_text(part := batches.part_at(self._batch, key)) and part.size == len(part):
-                with suppress(ConceptLabError):
-                    self._tokenisers[key] = Tokeniser(runner, examples, key)
-
-    def of(self, shape: tuple[int, ...]) -> Layout:
-        candidates = (one for key in _keys_by_depth(self._batch) for one in self._over(key, shape))
-        return next((one for one in candidates if one.grid), Layout(self._runner, shape))
-
-    def default(self) -> dict[str, Any]:
-        """The last block that keeps positions, which knows the most, or else the last block."""
-        survey = self._runner.survey
-        blocks = survey.defaults(tuple(np.linspace(0, 1, 101)))
-        layouts = {site: self.of(survey.layers[site].shape) for site in blocks}
-        placed = [site for site, layout in layouts.items() if layout.placed]
-        if not placed:
-            return dict([survey.choose(None, {}).popitem()])
-        site = placed[-1]
-        if layouts[site].gathers:
-            site = placed[math.floor(_DEPTH_WITH_CLASS_TOKEN * (len(placed) - 1))]
-        return {survey.layers[site].name: site}
-
-    def _over(self, key: Any, shape: tuple[int, ...]) -> list[Grid | Tokens]:
-        runner, part = self._runner, batches.part_at(self._batch, key)
-        if batches.is_text(part):
-            return [Words(runner, shape, key, self._tokenisers[key])] if key in self._tokenisers else []
-        if part.ndim == 2 and runner.network.model_embeds and not (part % 1).any() and part.max() > 1:
-            # Start and end marks are in every text, once.
-            marks = [one for one in np.unique(part[0]) if ((part == one).sum(axis=1) == 1).all()]
-            return [Tokens(runner, shape, key, part.shape[1], self._specials or sorted({0, *map(int, marks)}))]
-        rank = part.ndim - 1
-        first = (runner.network.channels_first or runner.feed.channels_first) and not self._from_files
-        return [
-            Grid(runner, shape, key, part.shape[1:], axes)
-            for axes in (range(1, rank) if first else range(rank - 1), range(rank))
-        ]
-
-
-def _keys_by_depth(batch: batches.Batch) -> list[Any]:
+def keys_by_depth(batch: batches.Batch) -> list[Any]:
     """Of several inputs, a picture comes before a text, and a text before a row of numbers."""
 
     def depth(key: Any) -> tuple[float, int]:

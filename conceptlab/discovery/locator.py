@@ -28,7 +28,7 @@ class Locator:
     def locate(self, concept: int, inputs: Any, model: Any) -> Any:
         # Only now: opening a saved result does not load Keras.
         from conceptlab.discovery.factors import Factors
-        from conceptlab.discovery.layouts import Layouts
+        from conceptlab.discovery.placing import restored
         from conceptlab.discovery.segments import Segments
         from conceptlab.model.probe import NO_LAYERS, as_probe
         from conceptlab.model.summaries import Place
@@ -41,7 +41,7 @@ class Locator:
         examples = feed.read(inputs, "the inputs").with_notes_as_warnings()
         runner = probe.runner(feed, [examples], NO_LAYERS, text_length=settings["text_length"])
         runner = runner.at({self.layer: Place(**settings["place"]).site(runner.network)})
-        layout = Layouts(runner, examples, settings["specials"]).of(runner.shapes[self.layer])
+        layout = restored(runner, examples, settings)
         if settings["method"] == "segments":
             return self.maps(Segments(runner, layout, examples, settings["grey"]), examples, concept)
         if layout.channels != self.bank.directions.shape[1]:

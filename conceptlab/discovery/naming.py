@@ -3,6 +3,7 @@
 import math
 import re
 from collections import Counter
+from contextlib import suppress
 
 import numpy as np
 from scipy import linalg
@@ -15,6 +16,7 @@ from conceptlab.discovery.finder import Finder
 from conceptlab.discovery.known import Known, builtins
 from conceptlab.discovery.layouts import Grid
 from conceptlab.discovery.search import Sample, Search
+from conceptlab.errors import ConceptLabError
 from conceptlab.stats.draws import generator
 from conceptlab.stats.factorisation import unit
 from conceptlab.stats.shrinkage import shrunk
@@ -23,10 +25,10 @@ from conceptlab.stats.summaries import narrowed, statistics
 _SEEN = 30  # of the background, for its usual peaks
 _WIDEST = 1024
 # Unrelated directions have a cosine of about 1 / sqrt(channels), so a narrow layer needs a nearer match.
-_CLOSE, _BEYOND_CHANCE = (0.28, 0.8), 3.7
+_CLOSE, _BEYOND_CHANCE = (0.25, 0.8), 3.7
 _LEAST_GAIN = 0.1  # of the concept's full strength, that the known one's examples must bring out
 _SAME_SPECTRUM = 0.75
-_MOST_PHRASES, _TIMES_AS_OFTEN = 0.6, 3
+_MOST_PHRASES, _FEWEST_PHRASES, _TIMES_AS_OFTEN, _MOST_WORDS = 0.6, 3, 3, 3
 
 
 class Namer:
@@ -47,11 +49,11 @@ class Namer:
 
     def names(self, users: list[Known], glanced: list[Known]) -> list[str]:
         """One for each concept, or an empty text. The built-ins that are promising at a glance get a proper look."""
-        promising = set()
+        promising, glanced = set(), list(filter(self._runs, glanced))
         for row in self._compare(glanced)[0] if glanced else ():
             best = np.argsort(-row)[: len(glanced[0].examples)]
             promising |= {glanced[at].name for at in best if row[at] >= self._close / 2}
-        known = users + builtins(self._finder, self._background, promising)
+        known = [*users, *filter(self._runs, builtins(self._finder, self._background, promising))]
         if not known:
             return [""] * len(self._patterns)
         cosines, reaches, gains = self._compare(known)
@@ -60,6 +62,12 @@ class Namer:
         # A faint cast points the way that a sheet of pure colour does, but goes only a little of that way.
         likeness = close * cosines * np.minimum(reaches, 1) ** 0.25
         return [known[row.argmax()].name if row.any() else "" for row in likeness]
+
+    def _runs(self, known: Known) -> bool:
+        """A built-in may hold what the model cannot take, such as a word that its `preprocess` lacks."""
+        with suppress(ConceptLabError):
+            return bool(self._finder.runner.activations(known.examples).size)
+        return False
 
     def _compare(self, known: list[Known]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Discovered x known: the cosines, the ratios of lengths, and how much the known one brings the other out."""
@@ -99,17 +107,26 @@ class Namer:
         return np.asarray(linalg.solve_triangular(self._root, narrowed(np, steps, _WIDEST).T, lower=True).T)
 
 
-def shared_word(excerpts: Excerpts, background: ExampleSet) -> str:
-    """A word that most of the phrases have, and ordinary phrases of their length seldom do."""
+def shared_words(excerpts: Excerpts, background: ExampleSet) -> str:
+    """A word, or a few, that between them are in most of the phrases, and seldom in ordinary phrases of that length."""
     if not batches.is_text(excerpts.parts):
         return ""
     phrases, texts = (
         [re.findall(r"[\w']+", text.lower()) for text in part.ravel()]
         for part in (excerpts.parts, batches.part_at(background.batch(), excerpts.key))
     )
-    usual = Counter(word for text in texts for word in text)
-    by_chance = sum(map(len, phrases)) / max(usual.total(), 1)
-    for word, count in Counter(word for phrase in phrases for word in sorted(set(phrase))).most_common():
-        if count >= max(_MOST_PHRASES * len(phrases), _TIMES_AS_OFTEN * usual[word] * by_chance):
-            return word
-    return ""
+    usual, left = Counter(word for text in texts for word in text), phrases
+    found: list[str] = []
+    while len(left) >= _FEWEST_PHRASES and len(found) < _MOST_WORDS:
+        by_chance = sum(map(len, left)) / max(usual.total(), 1)
+        counts = Counter(word for phrase in left for word in sorted(set(phrase))).most_common()
+        least = max(_FEWEST_PHRASES, len(left) / 3)
+        if not (
+            telling := [
+                word for word, count in counts if count >= max(least, _TIMES_AS_OFTEN * usual[word] * by_chance)
+            ]
+        ):
+            break
+        found.append(telling[0])
+        left = [phrase for phrase in left if telling[0] not in phrase]
+    return " / ".join(found) if len(left) <= (1 - _MOST_PHRASES) * len(phrases) else ""

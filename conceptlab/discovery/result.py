@@ -156,5 +156,7 @@ class DiscoveryResult:
     def _gallery(self, concept: DiscoveredConcept) -> list[Strip]:
         numbered = tuple(replace(one, caption=str(number)) for number, one in enumerate(concept.shown, 1))
         best = Strip("concept", concept.name, wording.sentence(concept, self.target), numbered, small=True)
-        remark = "Yellow where it lies, in the held-out inputs that show it most. The marks are as coarse as the layer."
+        remark = (
+            "Yellow where it lies, in held-out inputs. The marks are as coarse as the layer, and may be a little off."
+        )
         return [best, Strip("concept", concept.name, "", concept.located, remark)] if concept.located else [best]

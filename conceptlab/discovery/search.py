@@ -9,6 +9,7 @@ from conceptlab.data.example_set import ExampleSet
 from conceptlab.discovery.bank import correlations
 from conceptlab.discovery.excerpts import Excerpts
 from conceptlab.discovery.finder import Block, Finder
+from conceptlab.discovery.layouts import Tokens
 from conceptlab.errors import ConceptLabError
 from conceptlab.stats import groups as grouping
 from conceptlab.stats.draws import generator
@@ -100,7 +101,10 @@ class Search:
         showing &= self._clearest[order, concept] >= _MUDDIED * np.median(
             self._clearest[order[: _EXCERPTS[0]], concept]
         )
-        return self._examples[np.r_[order[showing], order[~showing]][: np.clip(showing.sum(), *_EXCERPTS)]]
+        count = int(np.clip(showing.sum(), *_EXCERPTS))
+        # A layer may take two words for one thing, and the strongest phrases would all have the same one.
+        reach = max(count, showing.sum()) if isinstance(self._finder.layout, Tokens) else count
+        return self._examples[np.r_[order[showing], order[~showing]][np.arange(count) * reach // count]]
 
     def excerpts(self, concept: int) -> Excerpts:
         best = self.best(concept)
@@ -113,8 +117,11 @@ class Search:
         parts = np.c_[np.maximum(rows @ self.bank.directions.T, 0), np.linalg.norm(rows, axis=1)]
         # Over all that an excerpt would take in: a bit of zebra in a crop of grass would make it a crop of zebra.
         parts = self._finder.around(block.by_piece(parts))
-        purity = parts[..., :-1] / np.maximum(parts[..., -1:], np.finfo(np.float32).tiny)
-        return np.asarray(codes * purity**_PURITY @ self.bank.members)
+        purity = np.clip(parts[..., :-1] / np.maximum(parts[..., -1:], 1e-6 * parts.max() + 1e-30), 0, 1)
+        strengths = codes @ self.bank.members
+        return np.asarray(
+            (codes * purity**_PURITY @ self.bank.members) * (strengths >= SHOWS * strengths.max(axis=1, keepdims=True))
+        )
 
     def _chosen_count(self, rows: np.ndarray) -> int:
         first = self._code[self._sample.owners] % 2 == 0

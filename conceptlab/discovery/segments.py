@@ -26,7 +26,6 @@ SCALES = (4, 9, 25)  # about so many segments to a picture
 _PIECES = 2 * sum(SCALES)  # room for each picture's: SLIC's count is only near the one asked for
 _OUTLIERS = 0.1  # of each cluster's segments are too far from its centre to be members
 _NUMBERS_AT_ONCE = 2**24
-_SEEN_FOR_ORIGIN = 100
 
 
 class Segments(Finder):
@@ -78,7 +77,7 @@ class Segments(Finder):
 
     def origin(self, background: ExampleSet) -> np.ndarray:
         """What all segments share is mostly their grey surround."""
-        return np.concatenate([block.rows for block in self.blocks(background[:_SEEN_FOR_ORIGIN])]).mean(axis=0)
+        return np.concatenate([block.rows for block in self.blocks(background)]).mean(axis=0)
 
     def fit(self, rows: np.ndarray, origin: np.ndarray, count: int, rng: np.random.Generator) -> Bank:
         rows = np.unique(unit(rows - origin), axis=0)

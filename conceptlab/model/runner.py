@@ -66,6 +66,14 @@ class Runner:
         """Each example's activations and what `measures` read, in any order."""
         return self._stream(examples, self._scores(measures), None)
 
+    def activations(self, examples: ExampleSet) -> np.ndarray:
+        """Examples x width, in order, at this runner's only layer."""
+        ((layer, width),) = self.widths.items()
+        flat = np.empty((len(examples), width), np.float32)
+        for row in self.forward(examples):
+            flat[row.position] = row.activations[layer]
+        return flat
+
     def backward(self, examples: ExampleSet, measure: Measure) -> Iterator[Row]:
         """The same, with the measure's gradient at every layer."""
         return self._stream(examples, self._scores([measure]), measure)

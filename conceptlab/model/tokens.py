@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from difflib import SequenceMatcher
+from functools import partial
 from typing import Any
 
 import keras
@@ -15,30 +16,40 @@ from conceptlab.model import backend
 from conceptlab.model.runner import Runner
 
 _TEXTS_AT_ONCE = 1024
+_NEARLY_ALL = 0.8
 
 
 class Tokeniser:
     """For the text at `key` of examples such as `like`. Raises if the model does not turn it into tokens."""
 
-    def __init__(self, runner: Runner, like: ExampleSet, key: Any) -> None:
+    def __init__(self, runner: Runner, like: ExampleSet, key: Any, source: Sequence[int] = ()) -> None:
+        """`source` is that of an earlier one for the same model."""
         self._runner, self._like, self._key = runner, like[:1], key
         self._vectorizers = [
             layer
             for layer in runner.network.layers.values()
             if isinstance(layer, keras.layers.TextVectorization) and layer.get_config()["output_mode"] == "int"
         ]
-        sample = ["", *batches.part_at(like[:8].batch(), key).ravel()]
-        # Of the arrays that the text reaches, the tokens take more values than any mask.
-        variety = {at: len(np.unique(one)) for at, one in enumerate(self._arrays(sample)) if (one != one[0]).any()}
-        if not variety:
-            raise ConceptLabError("The model does not turn its texts into tokens.")
-        self._part = max(variety, key=variety.__getitem__)
+        self.source = list(source or self._source(["", *batches.part_at(like[:8].batch(), key).ravel()]))
         empty = self.ids([""])[0]
         self.length, self.specials = len(empty), np.unique(empty)  # padding, and any start and end marks
 
     def ids(self, texts: Sequence[str]) -> np.ndarray:
-        starts = range(0, len(texts), _TEXTS_AT_ONCE)
-        return np.concatenate([self._arrays(texts[start : start + _TEXTS_AT_ONCE])[self._part] for start in starts])
+        found, width = [], self._runner.text_length
+        for start in range(0, len(texts), _TEXTS_AT_ONCE):
+            part = tree.flatten(self._fed(texts[start : start + _TEXTS_AT_ONCE]))[self.source[0]]
+            if batches.is_text(part):
+                vectorizer = self._vectorizers[self.source[1]]
+                part = backend.to_numpy(vectorizer(part.ravel().tolist()))
+                if vectorizer.get_config()["output_sequence_length"] is None:
+                    part = np.pad(part, [(0, 0), (0, width)])[:, :width]
+            found.append(part.astype(np.int64))
+        return np.concatenate(found)
+
+    def keeps_words(self, texts: Sequence[str]) -> bool:
+        """Do nearly all tokens belong to one word each? Those of n-grams do not."""
+        content = ~np.isin(self.ids(texts), self.specials)
+        return bool((self.words(texts) >= 0).sum() >= _NEARLY_ALL * content.sum())
 
     def words(self, texts: Sequence[str]) -> np.ndarray:
         """Texts x tokens: the place of each token's word in `text.split()`, or -1."""
@@ -52,25 +63,37 @@ class Tokeniser:
             content = np.flatnonzero(~np.isin(ids, self.specials))
             owners = np.repeat(np.arange(len(words)), [len(alone[word]) for word in words])
             expected, actual = [token for word in words for token in alone[word].tolist()], ids[content].tolist()
-            # They differ where a long text lost its start, or where tokens span words.
-            same = expected[: len(actual)] == actual
-            runs = [(0, 0, len(actual))] if same else SequenceMatcher(None, expected, actual).get_matching_blocks()
+            if (extra := len(expected) - len(actual)) >= 0 and actual in (expected[: len(actual)], expected[extra:]):
+                runs: Any = [(0 if actual == expected[: len(actual)] else extra, 0, len(actual))]  # one end may be cut
+            else:  # some tokens span words
+                runs = SequenceMatcher(None, expected, actual, autojunk=False).get_matching_blocks()
             for there, here, count in runs:
                 row[content[here : here + count]] = owners[there : there + count]
         return found
 
-    def _arrays(self, texts: Sequence[str]) -> list[np.ndarray]:
-        """All the rows of whole numbers that the model gets, or makes, when these texts take the example's place."""
+    def _source(self, texts: Sequence[str]) -> tuple[int, int]:
+        """Which of the model's inputs these texts reach and, if they are still texts there, which vectorizer."""
+        fed, variety = self._fed(texts), {}
+        for at, part in enumerate(tree.flatten(fed)):
+            usable = bool(self._vectorizers) if batches.is_text(part) else part.ndim == 2 and not (part % 1).any()
+            if usable and (part != part[0]).any():
+                variety[at] = len(np.unique(part))  # tokens take more values than any mask
+        if not variety:
+            raise ConceptLabError("The model does not turn its texts into tokens.")
+        varied = []
+
+        def watch(index: int, original: Any, *args: Any, **kwargs: Any) -> Any:
+            ids = backend.to_numpy(tokens := original(*args, **kwargs))
+            varied.extend([index] if (ids != ids[0]).any() else [])
+            return tokens
+
+        if len(self._vectorizers) > 1:
+            watchers: Any = [(layer, "call", partial(watch, index)) for index, layer in enumerate(self._vectorizers)]
+            self._runner.network.run(backend.to_tensors(fed), watchers)
+        return max(variety, key=variety.__getitem__), min(varied, default=0)
+
+    def _fed(self, texts: Sequence[str]) -> Any:
+        """What the model gets when each of these texts takes the example's place."""
         batch = batches.take(self._like.batch(), np.zeros(len(texts), int))
         part = np.array(texts, object).reshape(batches.part_at(batch, self._key).shape)
-        found = []
-        for fed in tree.flatten(
-            self._runner.feed.batch(ExampleSet.like(self._like, batches.with_part(batch, self._key, part)))
-        ):
-            if batches.is_text(fed):
-                made = [backend.to_numpy(layer(fed.ravel().tolist())) for layer in self._vectorizers[:1]]
-                width = self._runner.text_length
-                found += [np.pad(ids, [(0, 0), (0, width)])[:, :width] if width else ids for ids in made]
-            elif fed.ndim == 2 and not (fed % 1).any():
-                found.append(fed.astype(np.int64))
-        return found
+        return self._runner.feed.batch(ExampleSet.like(self._like, batches.with_part(batch, self._key, part)))

@@ -10,47 +10,41 @@ from conceptlab.stats.contrasts import Difference
 from conceptlab.stats.draws import subsets
 from conceptlab.stats.effects import Estimate, effect_on
 
-_DRAWS = 2000
+_DRAWS_AT_ONCE = 2000
 
 
-def importance(evidence: np.ndarray, amounts: np.ndarray, sides: Difference) -> Estimate:
-    """The inputs' mean `evidence`, times the share of their mean amount that the background lacks.
+def importance(evidence: np.ndarray, sides: Difference) -> Estimate:
+    """A concept's mean evidence in the inputs, less that in the background.
 
-    `amounts` has the inputs and then the background. What the inputs have less of is no concept of theirs, and gets 0.
+    What the inputs have less of than the background is no concept of theirs, though its absence counts. It gets 0.
     """
-    count = len(evidence)
-    ours, theirs = sides.weights[:count], -sides.weights[count:]
-    total, amount = ours @ evidence, ours @ amounts[:count]
-    if amount <= 0:
-        return Estimate(0, 0, 0, {})
-    ratio = theirs @ amounts[count:] / amount
-    # The delta method: these values differ between the sides by the importance, and vary as it does.
-    values = total / amount * amounts
-    values[:count] = (1 - ratio) * evidence + ratio * values[:count]
-    found = effect_on(values, sides)
-    if ratio <= 1:
+    found, own = effect_on(evidence, sides), np.maximum(sides.weights, 0) @ evidence
+    if found.value * own > 0:
         return found
-    low, high = (0, max(found.high, 0)) if total > 0 else (min(found.low, 0), 0)
+    low, high = (0, max(found.high, 0)) if own > 0 else (min(found.low, 0), 0) if own < 0 else (0, 0)
     return replace(found, value=0, low=low, high=high)
 
 
 def by_chance(
-    slopes: np.ndarray, amounts: np.ndarray, groups: np.ndarray, sizes: tuple[int, int], rng: np.random.Generator
+    evidence: np.ndarray, groups: np.ndarray, sizes: tuple[int, int], draws: int, rng: np.random.Generator
 ) -> np.ndarray:
     """Draws x concepts: their importances when random groups of the background take the inputs' place.
 
     Args:
-        slopes: Each concept's evidence per unit of its amount.
-        amounts: Examples of the background x concepts.
+        evidence: Examples of the background x concepts.
         sizes: How many groups the real inputs and background have. Smaller sets have their spread scaled to theirs.
     """
-    means = np.transpose([grouping.means(column, groups) for column in amounts.T])
+    code = grouping.codes(groups)
+    means = grouping.summing(code, 1 / np.bincount(code)[code]) @ evidence
     size = min(sizes[0], len(means) // 2)
-    drawn = np.zeros((_DRAWS, len(means)))
-    np.put_along_axis(drawn, subsets(len(means), size, _DRAWS, rng), 1, axis=1)
-    sums = drawn @ means
-    scale = math.sqrt((1 / sizes[0] + 1 / sizes[1]) / (1 / size + 1 / (len(means) - size)))
-    return scale * slopes * np.maximum(sums / size - (means.sum(axis=0) - sums) / (len(means) - size), 0)
+    rest, found = len(means) - size, []
+    for done in range(0, draws, _DRAWS_AT_ONCE):
+        drawn = np.zeros((min(_DRAWS_AT_ONCE, draws - done), len(means)))
+        np.put_along_axis(drawn, subsets(len(means), size, len(drawn), rng), 1, axis=1)
+        sums = drawn @ means
+        leads = sums / size - (means.sum(axis=0) - sums) / rest
+        found.append(leads * (leads * sums > 0))
+    return np.concatenate(found) * math.sqrt((1 / sizes[0] + 1 / sizes[1]) / (1 / size + 1 / rest))
 
 
 def completeness(values: np.ndarray, rebuilt: np.ndarray, weights: np.ndarray) -> float:
