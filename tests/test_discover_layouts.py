@@ -25,6 +25,8 @@ def test_a_tag_that_counts_only_in_its_corner(rng):
     pictures, _, places = squares(rng, 1000, red=1)
     tag = first_of(model, pictures[places[:, 1, 1]], pictures[~places[:, 1, 1]])
     assert (tag.verdict, tag.importance) == ("raises", pytest.approx(6 * 212.5 / 255, abs=0.3))
+    assert (tag.prevalence, tag.background_prevalence) == (1, 0)
+    assert tag.locate(pictures[~places[:, 1, 1]]).max() < 0.1
 
 
 @pytest.mark.parametrize(("lengths", "shares", "truth"), [((50, 10), (1, 0.3), 4.2), ((10, 50), (0.4, 0.7), 0)])

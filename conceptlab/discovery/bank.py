@@ -8,6 +8,7 @@ from scipy.cluster import hierarchy
 from conceptlab.stats.factorisation import amounts, unit
 
 _ALIKE = 0.9  # the cosine of two directions, or the correlation of their amounts over the inputs
+_INSEPARABLE = 0.98
 _FEWEST_TO_CORRELATE = 10
 
 
@@ -20,6 +21,7 @@ class Bank:
     members: np.ndarray  # directions x concepts, 1 where a direction belongs
     limits: np.ndarray | None = None  # the least cosine that each cluster's members have
     sink: np.ndarray | None = None  # a further direction that is no concept: see `Factors.fit`
+    emphasis: np.ndarray | None = None  # pieces x directions, from 0 to 1: see `Factors.emphasised`
 
     @classmethod
     def of(cls, origin: np.ndarray, directions: np.ndarray, limits: np.ndarray | None = None) -> "Bank":
@@ -33,19 +35,27 @@ class Bank:
         cosines = self.cosines(vectors)
         return ((cosines == cosines.max(axis=1, keepdims=True)) & (cosines >= self.limits)).astype(np.float32)
 
+    def strengths(self, codes: np.ndarray) -> np.ndarray:
+        """From examples x pieces x directions to examples x pieces x concepts."""
+        return (codes if self.emphasis is None else codes * self.emphasis) @ self.members
+
     def cosines(self, vectors: np.ndarray) -> np.ndarray:
         return unit(vectors - self.origin) @ self.directions.T
 
-    def merged(self, by_input: np.ndarray) -> "Bank":
-        """Near-duplicates become one concept: one word seen through a window's three offsets, or one wave's phases.
+    def merged(self, inputs: np.ndarray, background: np.ndarray) -> "Bank":
+        """Near-duplicates become one concept: one word through a window's three offsets, or the four edges of a stamp.
 
-        `by_input` has each input's amount of each direction.
+        The arguments have each example's amount of each direction.
         """
         if len(self.directions) < 2:
             return self
         likeness = self.directions @ self.directions.T
-        if len(by_input) >= _FEWEST_TO_CORRELATE:
-            likeness = np.maximum(likeness, correlations(by_input, by_input))
+        if len(inputs) >= _FEWEST_TO_CORRELATE:
+            # What every input has alike varies only against the background. But there all parts of a class go together.
+            both = np.vstack([inputs, background])
+            likeness = np.max(
+                [likeness, correlations(inputs, inputs), correlations(both, both) >= _INSEPARABLE], axis=0
+            )
         distances = np.maximum(1 - likeness[np.triu_indices(len(likeness), 1)], 0)
         labels = hierarchy.fcluster(hierarchy.linkage(distances, "average"), 1 - _ALIKE, "distance")
         return replace(self, members=(labels[:, None] == np.unique(labels)).astype(np.float32))

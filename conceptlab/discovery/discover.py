@@ -98,7 +98,7 @@ def discover(
         for finder in finders:
             origin = finder.origin(parts.others)
             with meanwhile(partial(at_a_glance, finder, parts.others)) as glanced:
-                search = Search(finder, parts.searched, origin, n_concepts, seed)
+                search = Search(finder, parts, origin, measure, n_concepts, seed)
                 stabilities = search.stability()
                 outcomes, completeness[finder.layer] = trial(finder, search, parts, measure, draws, seed)
             place = asdict(Place.of(runner.sites[finder.layer], runner.network))

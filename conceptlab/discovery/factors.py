@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -69,6 +70,23 @@ class Factors(Finder):
         return replace(Bank.of(origin, directions), sink=usual if unexplained else None)
 
     fit_by_chance = fit
+
+    def emphasised(self, bank: Bank, examples: ExampleSet, measure: Measure) -> Bank:
+        """Behind a Flatten, an edge may count only where a stamp lies. A concept is then a factor where it counts."""
+        later = [one.shape for one in self.runner.survey.layers.values()]
+        later = later[list(self.runner.survey.layers).index(self.runner.sites[self.layer]) :]
+        if not any(
+            len(after) == 1 and after[0] == math.prod(before) > max(before)
+            for before, after in pairwise(later)
+            if before
+        ):
+            return bank
+        block = next(self.blocks(examples))
+        slopes = self.slopes(block, bank.directions, measure, 2, np.random.default_rng(0))
+        evidence = (slopes * block.codes(bank)).sum(axis=(0, 1))
+        emphasis = np.maximum(slopes.mean(axis=0) * np.sign(evidence), 0)
+        top = emphasis.max(axis=0)
+        return replace(bank, emphasis=np.divide(emphasis, top, out=np.ones_like(emphasis), where=top > 0))
 
     def slopes(
         self, block: Block, directions: np.ndarray, measure: Measure, steps: int, rng: np.random.Generator

@@ -68,6 +68,9 @@ class Finder(ABC):
         """What it took from the background, and needs again for new inputs."""
         return self.layout.setup()
 
+    def emphasised(self, bank: Bank, examples: ExampleSet, measure: Measure) -> Bank:
+        return bank
+
     def around(self, values: np.ndarray) -> np.ndarray:
         """Examples x pieces x columns, averaged over the excerpt that would be cut for each piece."""
         return values

@@ -53,7 +53,7 @@ class Locator:
     def maps(self, finder: "Finder", examples: ExampleSet, concept: int) -> Any:
         found = []
         for block in finder.blocks(examples):
-            strengths = block.codes(self.bank) @ self.bank.members[:, concept] / self.tops[concept]
+            strengths = self.bank.strengths(block.codes(self.bank))[..., concept] / self.tops[concept]
             found.append(finder.maps(block.examples, np.minimum(strengths, 1)))
         return [one for some in found for one in some] if isinstance(found[0], list) else np.concatenate(found)
 
@@ -62,5 +62,5 @@ class Locator:
 
     @classmethod
     def from_fields(cls, fields: Mapping[str, Any]) -> "Locator":
-        bank = Bank(*(fields[name] for name in ("origin", "directions", "members", "limits", "sink")))
+        bank = Bank(*(fields[name] for name in Bank.__dataclass_fields__))
         return cls(bank, fields["tops"], fields["layer"], fields["settings"])

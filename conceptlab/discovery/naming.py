@@ -100,7 +100,7 @@ class Namer:
         bank, means, peaks = self._search.bank, [], []
         for block in self._whole.blocks(examples):
             means.append(block.mean(block.vectors))
-            peaks.append((block.codes(bank) @ bank.members).max(axis=1))
+            peaks.append(bank.strengths(block.codes(bank)).max(axis=1))
         return np.concatenate(means).mean(axis=0), np.concatenate(peaks) / self._search.tops
 
     def _whitened(self, steps: np.ndarray) -> np.ndarray:

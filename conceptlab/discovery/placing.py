@@ -58,7 +58,7 @@ class Placer:
             if self.layout(name := survey.layers[site].name, site).placed:
                 return {name: site}
         wide = [site for site in survey.layers if any(one.channels >= _FEWEST_CHANNELS for one in self._fitting(site))]
-        by_input = {}
+        by_input: dict[Any, tuple[str, Site]] = {}
         for site in wide[-_TRIED * len(batches.parts(self._batch)) :]:
             if (layout := self.layout(name := survey.layers[site].name, site)).placed:
                 by_input[layout.key] = name, site

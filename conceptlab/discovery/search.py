@@ -10,7 +10,9 @@ from conceptlab.discovery.bank import correlations
 from conceptlab.discovery.excerpts import Excerpts
 from conceptlab.discovery.finder import Block, Finder
 from conceptlab.discovery.layouts import Tokens
+from conceptlab.discovery.parts import Parts
 from conceptlab.errors import ConceptLabError
+from conceptlab.model.measure import Measure
 from conceptlab.stats import groups as grouping
 from conceptlab.stats.draws import generator
 from conceptlab.stats.factorisation import recurring
@@ -20,6 +22,7 @@ CHOSEN_COUNTS = 4, 16
 _EXCERPTS = 5, 20
 _MUDDIED = 0.3  # of the clarity of the best excerpts
 _RESAMPLES = 4
+_SEEN_FOR_MERGING = 100
 _PURITY = 6  # the power that it is raised to, beside strength
 _MOST_ROWS, _MOST_NUMBERS = 20_000, 2**22
 
@@ -45,13 +48,12 @@ class Sample:
             start += len(chosen)
         return cls(np.concatenate(rows), np.concatenate(owners))
 
-    def means(self, values: np.ndarray) -> np.ndarray:
-        """From a row per piece to a row per example."""
-        return np.asarray(grouping.summing(self.owners, 1 / np.bincount(self.owners)[self.owners]) @ values)
-
 
 class Search:
-    def __init__(self, finder: Finder, examples: ExampleSet, origin: np.ndarray, count: int | None, seed: int) -> None:
+    def __init__(
+        self, finder: Finder, parts: Parts, origin: np.ndarray, measure: Measure, count: int | None, seed: int
+    ) -> None:
+        examples = parts.searched
         self._finder, self._examples, self._seed = finder, examples, seed
         self._sample = Sample.of(finder, examples, generator(seed, "pieces"))
         rows, self._code = self._sample.rows, grouping.codes(examples.groups)
@@ -60,15 +62,17 @@ class Search:
                 f"The inputs all look the same at {finder.layer!r}. Check their scaling, or try another layer."
             )
         self.count = count or self._chosen_count(rows - origin)
-        bank = finder.fit(rows, origin, self.count, generator(seed, "fit"))
-
-        codes = bank.codes(rows)
-        self.bank = bank.merged(self._sample.means(codes))
-        self._strengths = codes @ self.bank.members
+        bank = finder.emphasised(finder.fit(rows, origin, self.count, generator(seed, "fit")), examples, measure)
+        amounts = (
+            np.concatenate([block.mean(bank.strengths(block.codes(bank))) for block in finder.blocks(one)])
+            for one in (examples, parts.others[:_SEEN_FOR_MERGING])
+        )
+        self.bank = bank.merged(*amounts)
+        self._strengths = bank.codes(rows) @ self.bank.members
         peaks, clearest = [], []
         for block in finder.blocks(examples):
             codes = block.codes(bank)
-            peaks.append((codes @ self.bank.members).max(axis=1))
+            peaks.append(self.bank.strengths(codes).max(axis=1))
             clearest.append(self._clarity(block, codes).max(axis=1))
         self._peaks, self._clearest = np.concatenate(peaks), np.concatenate(clearest)
         # Full strength is that of its good examples, and not of its one best.
@@ -89,7 +93,9 @@ class Search:
             half = np.isin(groups, rng.permutation(distinct)[: math.ceil(len(distinct) / 2)])
             again = self._finder.fit(rows[half], self.bank.origin, self.count, rng)
             codes = again.codes(rows)
-            candidates = np.hstack([codes, codes @ again.merged(self._sample.means(codes)).members])
+            # Each new direction alone, and all those together that are nearest to one concept's.
+            gathered = self.bank.members[(again.directions @ self.bank.directions.T).argmax(axis=1)]
+            candidates = np.hstack([codes, codes @ gathered])
             found.append(correlations(self._strengths, candidates).max(axis=1, initial=0))
         return np.minimum(np.mean(found, axis=0), 1)
 
@@ -118,9 +124,9 @@ class Search:
         # Over all that an excerpt would take in: a bit of zebra in a crop of grass would make it a crop of zebra.
         parts = self._finder.around(block.by_piece(parts))
         purity = np.clip(parts[..., :-1] / np.maximum(parts[..., -1:], 1e-6 * parts.max() + 1e-30), 0, 1)
-        strengths = codes @ self.bank.members
+        strengths = self.bank.strengths(codes)
         return np.asarray(
-            (codes * purity**_PURITY @ self.bank.members) * (strengths >= SHOWS * strengths.max(axis=1, keepdims=True))
+            self.bank.strengths(codes * purity**_PURITY) * (strengths >= SHOWS * strengths.max(axis=1, keepdims=True))
         )
 
     def _chosen_count(self, rows: np.ndarray) -> int:
