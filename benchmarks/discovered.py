@@ -13,7 +13,7 @@ from sklearn.metrics import roc_auc_score
 
 import conceptlab as cl
 
-SEEDS, TRIALS = range(10), 100
+SEEDS, TRIALS = range(10, 20), 100  # the method was developed on the seeds 0 to 9
 
 
 def is_the_shortcut(concept, task, slack):

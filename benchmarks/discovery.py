@@ -1,7 +1,7 @@
 """Discovery beside Xplique's CRAFT on ResNet-18: python benchmarks/discovery.py [--sizes]
 
-Each looks for ten concepts in all of a class's photos, for the time; in two thirds of them with two seeds, for the
-curves on the rest; and in each half.
+Each looks for ten concepts in all of a class's photos, for the time. For the rest, it searches one half with two seeds,
+and the other half once; the first half's curves are taken on photos of the second.
 Every search runs in a fresh process, timed from a loaded model to the ranked concepts.
 Xplique gets an environment of its own, in .venv-xplique.
 """
@@ -101,14 +101,14 @@ def beside_craft(folder):
     rows = {"conceptlab": [], "CRAFT": []}
     for target, source in FOLDERS.items():
         everything = list(np.random.default_rng(0).permutation(photos.files(source)))
-        kept, used = everything[: len(everything) // 3], everything[len(everything) // 3 :]
-        pictures = np.stack([Image.open(path).convert("RGB") for path in kept[:24]])
+        first, second = everything[::2], everything[1::2]
+        pictures = np.stack([Image.open(path).convert("RGB") for path in second[:25]])
         for who, found in rows.items():
-            whole = search(who, folder, everything, target, 0)
-            seeds = [search(who, folder, used, target, seed) for seed in (1, 2)]
-            halves = [search(who, folder, everything[start::2], target, 3 + start) for start in (0, 1)]
-            areas = curves(seeds[0]["directions"], pictures, cl.Probe(model), target)
-            found.append([whole["seconds"], whole["gigabytes"], *areas, agreement(*seeds), agreement(*halves)])
+            whole, half, again, other = (
+                search(who, folder, some, target, seed) for seed, some in enumerate((everything, first, first, second))
+            )
+            areas = curves(half["directions"], pictures, cl.Probe(model), target)
+            found.append([whole["seconds"], whole["gigabytes"], *areas, agreement(half, again), agreement(half, other)])
             print(f"{source.name:16} {who:>10}", *(f"{value:8.3f}" for value in found[-1]), flush=True)
     for who, found in rows.items():
         print(f"{'mean':16} {who:>10}", *(f"{value:8.3f}" for value in np.mean(found, axis=0)))
@@ -116,12 +116,12 @@ def beside_craft(folder):
 
 
 def sizes(folder):
-    """Up to 4,000 different pictures: each garbage truck, cropped by other margins."""
+    """Up to 2,000 different pictures: each garbage truck, cropped by other margins."""
     trucks = [Image.open(path).convert("RGB") for path in photos.files(FOLDERS[569])]
-    for number in range(4000):
+    for number in range(2000):
         shift, truck = number // len(trucks), trucks[number % len(trucks)]
         truck.resize((224, 224), box=(shift, shift, 224, 224)).save(folder / f"{number}.jpg", quality=90)
-    for count in (100, 250, 500, 1000, 2000, 4000):
+    for count in (100, 250, 500, 1000, 2000):
         found = search("conceptlab", folder, [folder / f"{number}.jpg" for number in range(count)], 569, 0, "0")
         print(f"{count:5} inputs: {found['seconds']:6.1f} s, {found['gigabytes']:.2f} GB", flush=True)
 

@@ -35,10 +35,6 @@ class Bank:
         cosines = self.cosines(vectors)
         return ((cosines == cosines.max(axis=1, keepdims=True)) & (cosines >= self.limits)).astype(np.float32)
 
-    def strengths(self, codes: np.ndarray) -> np.ndarray:
-        """From examples x pieces x directions to examples x pieces x concepts."""
-        return (codes if self.emphasis is None else codes * self.emphasis) @ self.members
-
     def cosines(self, vectors: np.ndarray) -> np.ndarray:
         return unit(vectors - self.origin) @ self.directions.T
 

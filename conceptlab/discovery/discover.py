@@ -104,7 +104,7 @@ def discover(
             place = asdict(Place.of(runner.sites[finder.layer], runner.network))
             setup = {"method": method, "place": place, "text_length": runner.text_length} | finder.setup()
             locator = Locator(search.bank, search.tops, finder.layer, described | setup, probe)
-            names = Namer(finder, search, parts.others, seed).names(of_users(study.comparisons), glanced())
+            names = Namer(finder, search, parts, seed).names(of_users(study.comparisons), glanced())
             if merged := len(search.bank.directions) - len(outcomes):
                 notes.append(f"Near-duplicates merged into other concepts at {finder.layer}: {merged}.")
             for index, (outcome, stability) in enumerate(zip(outcomes, stabilities, strict=True)):

@@ -1,5 +1,6 @@
 """What the two methods of discovery have in common: each sees an example as pieces, with a vector for each."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from conceptlab.model.measure import Measure
 from conceptlab.model.runner import Runner
 
 _NUMBERS_PER_BLOCK, _MOST_PER_BLOCK = 2**23, 256
+_ALONE, _MOST_ALONE = 36, 6  # a power of the cosine: in a narrow layer all cosines are high, and it must be too
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +44,17 @@ class Block:
 
     def codes(self, bank: Bank) -> np.ndarray:
         return self.by_piece(bank.codes(self.rows))
+
+    def strengths(self, bank: Bank, codes: np.ndarray | None = None) -> np.ndarray:
+        """Examples x pieces x concepts: how plainly each is there.
+
+        A stark stamp sets off every edge factor, and is none of them. So a factor counts as far as it is alone.
+        """
+        codes = self.codes(bank) if codes is None else codes
+        if bank.limits is None:
+            power = min(max(_ALONE / math.sqrt(len(bank.origin)), 1), _MOST_ALONE)
+            codes = codes * self.by_piece(np.maximum(bank.cosines(self.rows), 0) ** power)
+        return (codes if bank.emphasis is None else codes * bank.emphasis) @ bank.members
 
     def mean(self, values: np.ndarray) -> np.ndarray:
         """Over each example's pieces."""

@@ -53,7 +53,7 @@ class Locator:
     def maps(self, finder: "Finder", examples: ExampleSet, concept: int) -> Any:
         found = []
         for block in finder.blocks(examples):
-            strengths = self.bank.strengths(block.codes(self.bank))[..., concept] / self.tops[concept]
+            strengths = block.strengths(self.bank)[..., concept] / self.tops[concept]
             found.append(finder.maps(block.examples, np.minimum(strengths, 1)))
         return [one for some in found for one in some] if isinstance(found[0], list) else np.concatenate(found)
 

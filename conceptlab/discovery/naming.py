@@ -15,6 +15,7 @@ from conceptlab.discovery.factors import Factors
 from conceptlab.discovery.finder import Finder
 from conceptlab.discovery.known import Known, builtins
 from conceptlab.discovery.layouts import Grid
+from conceptlab.discovery.parts import Parts
 from conceptlab.discovery.search import Sample, Search
 from conceptlab.errors import ConceptLabError
 from conceptlab.stats.draws import generator
@@ -22,17 +23,18 @@ from conceptlab.stats.factorisation import unit
 from conceptlab.stats.shrinkage import shrunk
 from conceptlab.stats.summaries import narrowed, statistics
 
-_SEEN = 30  # of the background, for its usual peaks
+_SEEN = 30  # examples of a set, for its usual peaks
 _WIDEST = 1024
 # Unrelated directions have a cosine of about 1 / sqrt(channels), so a narrow layer needs a nearer match.
 _CLOSE, _BEYOND_CHANCE = (0.25, 0.8), 3.7
-_LEAST_GAIN = 0.1  # of the concept's full strength, that the known one's examples must bring out
+_LEAST_GAIN = 0.1  # of the concept's peak amount, that the known one's examples must bring out
 _SAME_SPECTRUM = 0.75
 _MOST_PHRASES, _FEWEST_PHRASES, _TIMES_AS_OFTEN, _MOST_WORDS = 0.6, 3, 3, 3
 
 
 class Namer:
-    def __init__(self, finder: Finder, search: Search, background: ExampleSet, seed: int) -> None:
+    def __init__(self, finder: Finder, search: Search, parts: Parts, seed: int) -> None:
+        background = parts.others
         self._finder, self._search, self._background = finder, search, background
         # A known concept is its whole examples, for any method.
         self._whole = finder if isinstance(finder, Factors) else Factors(finder.runner, finder.layout)
@@ -45,6 +47,7 @@ class Namer:
         self._patterns = self._whitened(
             search.patterns() - (self._mean if isinstance(finder, Factors) else search.bank.origin)
         )
+        self._full = np.quantile(self._seen(parts.searched[:_SEEN])[1], 0.9, axis=0)[:, None] + 1e-30
         self._usual = np.median(self._seen(background[:_SEEN])[1], axis=0, keepdims=True)
 
     def names(self, users: list[Known], glanced: list[Known]) -> list[str]:
@@ -75,6 +78,7 @@ class Namer:
         theirs = [self._seen(one.others) if one.others else (self._mean, self._usual) for one in known]
         steps = self._whitened(np.array([a - b for (a, _), (b, _) in zip(ours, theirs, strict=True)]))
         gains = np.transpose([a.mean(axis=0) - b.mean(axis=0) for (_, a), (_, b) in zip(ours, theirs, strict=True)])
+        gains /= self._full
         reaches = np.linalg.norm(self._patterns, axis=1)[:, None] / np.maximum(np.linalg.norm(steps, axis=1), 1e-30)
         if self._whole is not self._finder:  # whole examples are no segments, and so belong to no cluster
             gains[:] = 1
@@ -96,12 +100,12 @@ class Namer:
         return np.asarray((unit(ours) @ unit(theirs).T >= _SAME_SPECTRUM) | (not usual.size))
 
     def _seen(self, examples: ExampleSet) -> tuple[np.ndarray, np.ndarray]:
-        """The examples' mean vector, and each one's peak strengths."""
+        """The examples' mean vector, and each one's peak amounts."""
         bank, means, peaks = self._search.bank, [], []
         for block in self._whole.blocks(examples):
             means.append(block.mean(block.vectors))
-            peaks.append(bank.strengths(block.codes(bank)).max(axis=1))
-        return np.concatenate(means).mean(axis=0), np.concatenate(peaks) / self._search.tops
+            peaks.append((block.codes(bank) @ bank.members).max(axis=1))
+        return np.concatenate(means).mean(axis=0), np.concatenate(peaks)
 
     def _whitened(self, steps: np.ndarray) -> np.ndarray:
         return np.asarray(linalg.solve_triangular(self._root, narrowed(np, steps, _WIDEST).T, lower=True).T)

@@ -20,7 +20,7 @@ from conceptlab.stats.factorisation import recurring
 SHOWS = 0.5  # of a concept's full strength
 CHOSEN_COUNTS = 4, 16
 _EXCERPTS = 5, 20
-_MUDDIED = 0.3  # of the clarity of the best excerpts
+_MUDDIED = 0.15  # of the clarity of the best excerpts
 _RESAMPLES = 4
 _SEEN_FOR_MERGING = 100
 _PURITY = 6  # the power that it is raised to, beside strength
@@ -64,7 +64,7 @@ class Search:
         self.count = count or self._chosen_count(rows - origin)
         bank = finder.emphasised(finder.fit(rows, origin, self.count, generator(seed, "fit")), examples, measure)
         amounts = (
-            np.concatenate([block.mean(bank.strengths(block.codes(bank))) for block in finder.blocks(one)])
+            np.concatenate([block.mean(block.strengths(bank)) for block in finder.blocks(one)])
             for one in (examples, parts.others[:_SEEN_FOR_MERGING])
         )
         self.bank = bank.merged(*amounts)
@@ -72,7 +72,7 @@ class Search:
         peaks, clearest = [], []
         for block in finder.blocks(examples):
             codes = block.codes(bank)
-            peaks.append(self.bank.strengths(codes).max(axis=1))
+            peaks.append(block.strengths(self.bank, codes).max(axis=1))
             clearest.append(self._clarity(block, codes).max(axis=1))
         self._peaks, self._clearest = np.concatenate(peaks), np.concatenate(clearest)
         # Full strength is that of its good examples, and not of its one best.
@@ -124,9 +124,10 @@ class Search:
         # Over all that an excerpt would take in: a bit of zebra in a crop of grass would make it a crop of zebra.
         parts = self._finder.around(block.by_piece(parts))
         purity = np.clip(parts[..., :-1] / np.maximum(parts[..., -1:], 1e-6 * parts.max() + 1e-30), 0, 1)
-        strengths = self.bank.strengths(codes)
+        strengths = block.strengths(self.bank, codes)
         return np.asarray(
-            self.bank.strengths(codes * purity**_PURITY) * (strengths >= SHOWS * strengths.max(axis=1, keepdims=True))
+            block.strengths(self.bank, codes * purity**_PURITY)
+            * (strengths >= SHOWS * strengths.max(axis=1, keepdims=True))
         )
 
     def _chosen_count(self, rows: np.ndarray) -> int:

@@ -85,7 +85,7 @@ def _read(
         codes = [block.codes(bank) for bank in banks]
         slopes = finder.slopes(block, directions, measure, steps, rng)
         evidence.append((np.concatenate(codes, axis=2) * slopes).sum(axis=1, dtype=float))
-        peaks.append(banks[0].strengths(codes[0]).max(axis=1))
+        peaks.append(block.strengths(banks[0], codes[0]).max(axis=1))
         kept.append(finder.kept_alone(block, banks[0], codes[0], measure))
     by_bank = np.split(np.concatenate(evidence), np.cumsum([len(bank.directions) for bank in banks]), axis=1)
     return (
