@@ -4,6 +4,7 @@ import runpy
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from test_realdata import BACKGROUND, DATA, ROOT, ZEBRA, hub, pytestmark, resnet  # noqa: F401
 
@@ -21,8 +22,8 @@ def test_a_zebra_is_first_of_all_striped(resnet):  # noqa: F811
     result = cl.discover(resnet, ZEBRA, target=340, background=BACKGROUND)
     first = result.concepts[0]
     assert (first.suggestion, first.verdict, first.stability > 0.8) == ("striped", "raises", True)
-    striped, dotted = (first.locate(cl.Examples(DATA / "textures" / name, limit=10)) for name in ("striped", "dotted"))
-    assert striped.mean() > 3 * dotted.mean()
+    zebras, others = (first.locate(cl.Examples(folder, limit=10)).max(axis=(1, 2)) for folder in (ZEBRA, BACKGROUND))
+    assert np.median(zebras) > 0.3 > others.max()
 
 
 def test_the_example(hub, example):  # noqa: F811
