@@ -44,10 +44,11 @@ def test_the_sentiment_model(hub, example):  # noqa: F811
     reviews = names["reviews"]
     result = cl.discover(names["probe"], reviews.where("not liked"), target="negative", background=reviews)
     first = result.concepts[0]
-    bad, good = first.locate(
-        ["the film is not a success , but a dull mess", "the film is a success , and a warm delight"]
-    )
-    assert (first.verdict, bad.max() > 0.5 > good.max(), bad[:2].max() < 0.5) == ("raises", True, True)
+    lines = [line.split("\t") for line in (DATA / "text" / "sst2-dev.tsv").read_text().splitlines()[-100:]]
+    peaks = np.array([heat.max() for heat in first.locate([text for text, _ in lines])])
+    liked = np.array([label == "1" for _, label in lines])
+    assert first.verdict == "raises"
+    assert peaks[~liked].mean() > 1.5 * peaks[liked].mean()
 
 
 def test_eeg(example):
