@@ -39,7 +39,9 @@ def monitor() -> None:
 @exit_codes()
 def fit(model: str, examples: str, calibration: str | None, out: Path, as_json: bool, **given: Any) -> None:
     """Learn the domain of MODEL from its training data."""
-    if out.suffix.lower() in (".keras", ".h5", ".hdf5"):
+    from conceptlab.data.archive import MODEL_SUFFIXES
+
+    if out.suffix.lower() in MODEL_SUFFIXES:
         raise ConceptLabError(
             f"--out {out} names a model file. Give the monitor a file of its own, such as monitor.cl."
         )
