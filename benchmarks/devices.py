@@ -50,13 +50,12 @@ def main():
         return
     folders = photos.ZEBRA, photos.BACKGROUND, *photos.TEXTURES.values()
     paths = [path for folder in folders for path in photos.files(folder)]
-    converter, model.preprocessor = model.preprocessor.image_converter, None
+    converter = model.preprocessor.image_converter
 
     def bare():
         pixels = np.stack([Image.open(path).convert("RGB") for path in paths]).astype(np.float32)
-        model.predict(
-            pixels * np.float32(converter.scale) + np.float32(converter.offset), 100 if memory else 10, verbose=0
-        )
+        scaled = pixels * np.float32(converter.scale) + np.float32(converter.offset)
+        keras.Model.predict(model, scaled, 100 if memory else 10, verbose=0)  # keras-hub's own needs TensorFlow
 
     print(f"Decoding the photos and `predict` take {timed(bare):.1f} s, and then {timed(bare):.1f} s")
 

@@ -81,7 +81,7 @@ class Feed:
     def check(self, examples: ExampleSet) -> ExampleSet:
         """Try the first example, and any with a NaN, before the long work."""
         self.batch(examples[:1])
-        for some in _chunks(examples):
+        for some in chunks(examples):
             if (suspects := _not_finite(some.batch())).any():
                 self.batch(some[suspects])
         return examples
@@ -91,7 +91,7 @@ class Feed:
         if isinstance(examples.source, Pictures) and not callable(self.preprocess):
             return np.zeros(len(examples), bool)
         with within(examples.role), np.errstate(all="ignore"):
-            return np.concatenate([_not_finite(self._preprocessed(some.batch())) for some in _chunks(examples)])
+            return np.concatenate([_not_finite(self._preprocessed(some.batch())) for some in chunks(examples)])
 
     def check_together(self, sets: Sequence[ExampleSet]) -> None:
         """Mistakes that would make sets, or examples, differ by something other than their content."""
@@ -115,7 +115,7 @@ class Feed:
         """What the cache knows each example by: its content as the model, or fixed steps, will get it."""
         if not callable(self.preprocess) and all(slot.dtype != "float64" for slot in self._slots.flat):
             return examples.digests
-        fed = (tuple(tree.flatten(self.batch(some))) for some in _chunks(examples))
+        fed = (tuple(tree.flatten(self.batch(some))) for some in chunks(examples))
         return [key for batch in fed for key in batches.digests(batch, np.float64)]
 
     def batch(self, examples: ExampleSet, altered: batches.Batch = None) -> Any:
@@ -254,7 +254,7 @@ def tokens_in(batch: dict[str, np.ndarray]) -> int:
     return int(np.flatnonzero(batch["padding_mask"].any(axis=0)).max(initial=0)) + 1
 
 
-def _chunks(examples: ExampleSet) -> Iterator[ExampleSet]:
+def chunks(examples: ExampleSet) -> Iterator[ExampleSet]:
     return (examples[rows] for rows in batches.chunks(len(examples), examples[:1].batch()))
 
 

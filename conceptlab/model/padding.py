@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -11,31 +12,28 @@ from keras import tree
 from conceptlab.data import batches
 from conceptlab.data.example_set import ExampleSet
 from conceptlab.errors import ConceptLabError
-from conceptlab.model import backend, samples
-from conceptlab.model.feed import Feed, tokens_in
-from conceptlab.model.network import Network, open_vectorizers
+from conceptlab.model import backend, devices
+from conceptlab.model.feed import Feed, chunks, tokens_in
+from conceptlab.model.network import Network, float_parts, open_vectorizers
+from conceptlab.model.trace import Trace, trace
 
-_TEXTS_AT_ONCE, _STEP = 1024, 8
-_ROUNDING = 1e-4
+_STEP = 8
 
 
 def token_counts(network: Network, feed: Feed, sets: Sequence[ExampleSet]) -> set[int]:
     """The lengths that the texts come in. Empty for any other model."""
     counts: set[int] = set()
     for vectorizer in open_vectorizers(network.layers):
-        for examples in sets:
-            for start in range(0, len(examples), _TEXTS_AT_ONCE):
-                parts = tree.flatten(feed.batch(examples[start : start + _TEXTS_AT_ONCE]))
-                for texts in filter(batches.is_text, parts):
-                    tokens = backend.to_numpy(vectorizer(texts.ravel().tolist()))
-                    counts.update(np.maximum(np.count_nonzero(tokens, axis=1), 1).tolist())
+        for some in chain.from_iterable(map(chunks, sets)):
+            for texts in filter(batches.is_text, tree.flatten(feed.batch(some))):
+                tokens = backend.to_numpy(vectorizer(texts.ravel().tolist()))
+                counts.update(np.maximum(np.count_nonzero(tokens, axis=1), 1).tolist())
     return counts
 
 
 def check_ignored(short: Network, long: Network, batch: Any) -> None:
     """If padding moves the outputs, one long text anywhere in a question would shrink every effect."""
-    less, more = (samples.of_a_pass(network, batch, layers=False) for network in (short, long))
-    if not samples.agree(less, more, _ROUNDING):
+    if not _agree(trace(short, batch), trace(long, batch)):
         raise ConceptLabError(
             "The model's output for a text depends on the longest text in its batch, so its effects have no one "
             "size. Give its TextVectorization an output_sequence_length, or its Embedding mask_zero=True."
@@ -51,7 +49,7 @@ class Extremes:
     @classmethod
     def of(cls, feed: Feed, sets: Sequence[ExampleSet]) -> "Extremes":
         found: Any = None
-        for some in (one[at : at + _TEXTS_AT_ONCE] for one in sets for at in range(0, len(one), _TEXTS_AT_ONCE)):
+        for some in chain.from_iterable(map(chunks, sets)):
             batch = feed.batch(some)
             batch = batches.map_parts(lambda *parts: np.concatenate(parts), batch, found) if found else batch
             counts = batch["padding_mask"].sum(axis=1)
@@ -68,7 +66,29 @@ class Extremes:
         """Does the model make the same of them with all the padding, and with none past the longest?"""
         cut = {name: part[:, : tokens_in(self.batch)] for name, part in self.batch.items()}
         try:
-            whole, short = (samples.of_a_pass(network, one, layers=False) for one in (self.batch, cut))
+            whole, short = trace(network, self.batch), trace(network, cut)
         except Exception:  # it takes only one length after all
             return False
-        return bool(whole) and samples.agree(whole, short, _ROUNDING)
+        # A target may read any position of an output that has one for each token.
+        return _shapes(whole) == _shapes(short) and _agree(whole, short)
+
+
+def _shapes(run: Trace) -> list[tuple[int, ...]]:
+    return [tuple(part.shape) for part in float_parts(run.outputs)]
+
+
+def _agree(one: Trace, other: Trace) -> bool:
+    """In the outputs and the logits, as confident probabilities always agree. What is per token differs in shape."""
+    logits = {site: tensor for site, _, tensor in other.squashed}
+    pairs = [
+        *zip(float_parts(one.outputs), float_parts(other.outputs), strict=True),
+        *((tensor, logits[site]) for site, _, tensor in one.squashed if site in logits),
+    ]
+    rounding = 0.03 if one.is_coarse else 2e-3 if devices.gpu_memory() else 1e-4
+
+    def close(*tensors: Any) -> bool:
+        first, second = (backend.to_numpy(tensor).astype(float) for tensor in tensors)
+        usual = np.abs(np.nan_to_num(first))
+        return np.allclose(first, second, rounding, rounding * np.median(usual) + 1e-7, equal_nan=True)
+
+    return all(close(first, second) for first, second in pairs if tuple(first.shape) == tuple(second.shape))

@@ -13,13 +13,13 @@ import xxhash
 from conceptlab.data.example_set import ExampleSet
 from conceptlab.data.images import RESIZES, Resize
 from conceptlab.errors import ConceptLabError, check_choice, check_whole_number
-from conceptlab.model import devices, fingerprint, names, padding, samples
+from conceptlab.model import copies, devices, fingerprint, names, padding
 from conceptlab.model.cache import Cache
 from conceptlab.model.feed import Feed, Preprocess
 from conceptlab.model.measure import MEASURES, ClassNames, Measure, resolve
 from conceptlab.model.network import Network, Site
 from conceptlab.model.pictures import SCALINGS
-from conceptlab.model.remote import Recipe, Remote
+from conceptlab.model.remote import Cluster, Recipe
 from conceptlab.model.runner import Runner, State, signature
 from conceptlab.model.shadow import LOCK
 from conceptlab.model.survey import survey
@@ -27,7 +27,6 @@ from conceptlab.model.targets import Target
 from conceptlab.model.workers import Workers
 
 _MOST_STATES, _MOST_PAIRS = 4, 5
-_COPY_TOLERANCE = 0.02  # another device rounds otherwise
 _OPTIONS = ("preprocess", "forward", "resize")
 NO_LAYERS = object()  # for a runner that needs only the outputs, or is given its layers later
 
@@ -178,8 +177,8 @@ class Probe:
         """On a worker, for the model that this is a copy of. The copy must make the same of the same examples."""
         feed, key = recipe.feed, ("copies", *recipe.pair.ids, recipe.text_length, recipe.feed.token_count)
         state = self._state(feed, fed := feed.batch(recipe.pair), recipe.text_length)
-        ours = self._once(key, lambda: samples.of_a_pass(state.network, fed, layers=True))
-        if not samples.agree(recipe.sample, ours, _COPY_TOLERANCE):
+        ours = self._once(key, lambda: copies.sample(state.network, fed))
+        if not copies.agree(recipe.sample, ours):
             raise ConceptLabError(
                 "A worker's copy of the model gives other results. Put all of the model's settings in its get_config, "
                 "and give the workers the same modules, with nothing in them that is changed at run time."
@@ -250,7 +249,7 @@ class Probe:
 
     def _at(self, state: State, feed: Feed, sites: dict[str, Site], pair: ExampleSet) -> Runner:
         size = self._batch_size or devices.batch_size(state.survey.numbers, devices.gpu_memory())
-        return Runner(state, feed, self._cache, sites, size, Remote(self._workers, pair) if self._workers else None)
+        return Runner(state, feed, self._cache, sites, size, Cluster(self._workers, pair) if self._workers else None)
 
     def _once(self, key: Hashable, find: Callable[[], Any]) -> Any:
         if self._settled is None:

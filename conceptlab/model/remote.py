@@ -9,7 +9,7 @@ import numpy as np
 
 from conceptlab import progress
 from conceptlab.data.example_set import ExampleSet
-from conceptlab.model import samples
+from conceptlab.model import copies
 from conceptlab.model.feed import Feed
 from conceptlab.model.network import Network, Site
 
@@ -33,7 +33,7 @@ class Recipe:
 
 
 @dataclass
-class Remote:
+class Cluster:
     """A cluster, and two examples that its copies of the model are tried on."""
 
     workers: "Workers"
@@ -42,7 +42,7 @@ class Remote:
 
     def recipe(self, network: Network, feed: Feed, sites: dict[str, Site]) -> Recipe:
         if not self.sample:
-            self.sample = samples.of_a_pass(network, feed.batch(self.pair), layers=True)
+            self.sample = copies.sample(network, feed.batch(self.pair))
         return Recipe(feed, network.text_length, sites, self.pair, self.sample)
 
     def spread(

@@ -19,7 +19,7 @@ from conceptlab.model.feed import Feed
 from conceptlab.model.measure import Measure
 from conceptlab.model.network import Network, Site
 from conceptlab.model.passes import activation_entry, gradient_entry, one_pass
-from conceptlab.model.remote import Recipe, Remote, Work
+from conceptlab.model.remote import Cluster, Recipe, Work
 from conceptlab.model.survey import Survey
 
 # Gradients in float16 are scaled up for the pass, or the small ones would round to zero.
@@ -59,10 +59,10 @@ class Runner:
         cache: Cache,
         sites: dict[str, Site],
         batch_size: int,
-        remote: Remote | None = None,
+        cluster: Cluster | None = None,
     ) -> None:
         self._state, self.feed, self._cache, self.sites, self.batch_size = (state, feed, cache, sites, batch_size)
-        self._remote = remote
+        self._cluster = cluster
         self.survey, self.network, self.text_length = state.survey, state.network, state.network.text_length
         self.shapes = {name: self.survey.layers[site].shape for name, site in sites.items()}
         self.widths = {name: math.prod(shape) for name, shape in self.shapes.items()}
@@ -75,12 +75,12 @@ class Runner:
 
     def at(self, sites: dict[str, Site]) -> "Runner":
         """The same model and feed, at other layers."""
-        return Runner(self._state, self.feed, self._cache, sites, self.batch_size, self._remote)
+        return Runner(self._state, self.feed, self._cache, sites, self.batch_size, self._cluster)
 
     @property
     def recipe(self) -> Recipe:
-        remote: Any = self._remote
-        return remote.recipe(self.network, self.feed, self.sites)
+        cluster: Any = self._cluster
+        return cluster.recipe(self.network, self.feed, self.sites)
 
     def spread(
         self, work: Work, examples: ExampleSet, positions: np.ndarray, *shared: Any, unit: int = 0
@@ -90,10 +90,10 @@ class Runner:
         On a cluster it is called for parts of the positions, each a multiple of `unit` long, and yields in their order.
         """
         unit = unit or self.batch_size
-        if self._remote is None or len(positions) <= unit:
+        if self._cluster is None or len(positions) <= unit:
             yield from work(self, examples[positions], positions, *shared) if len(positions) else ()
         else:
-            yield from self._remote.spread(work, self, examples, positions, *shared, unit=unit, state=self._state.key)
+            yield from self._cluster.spread(work, self, examples, positions, *shared, unit=unit, state=self._state.key)
 
     def reduced(
         self, examples: ExampleSet, reduce: Callable[[Row], Any], measures: Sequence[Measure] = ()
@@ -281,7 +281,7 @@ class Runner:
             else:
                 missing.append(position)
 
-        spread = self._remote and len(missing) > self.batch_size
+        spread = self._cluster and len(missing) > self.batch_size
 
         def keep(position: int, found: dict[str, np.ndarray]) -> Row:
             for entry, prefix in prefixes.items():

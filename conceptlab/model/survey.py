@@ -123,12 +123,11 @@ def _check_repeatable(first: Trace, second: _Repeat, heads: list[Head]) -> None:
         caught = {site: tensor for site, _, tensor in run.squashed}
         return caught.get(head.site, tree.flatten(run.outputs)[head.position])  # type: ignore[arg-type]
 
-    coarse = any("16" in step.layer.compute_dtype or step.layer.quantization_mode for step in first.steps)
     for head in heads:
         before, after = (backend.to_numpy(scores(run, head)).astype(float) for run in (first, second))
         if before.shape[:1] != (2,) or after.shape != before.shape:
             raise ConceptLabError(f"The output {head.name!r} does not have one row per example. Use `forward`.")
-        tolerance = (0.03 if coarse else 2e-3) * np.abs(before).max() + 1e-5
+        tolerance = (0.03 if first.is_coarse else 2e-3) * np.abs(before).max() + 1e-5
         if (np.abs(before[_REPEATED] - after) > tolerance).any():
             raise ConceptLabError(
                 "The model gives one example different outputs in two passes. Some layer is random or stays in "

@@ -38,6 +38,11 @@ class Trace:
     steps: list[Step] = field(default_factory=list)  # all, in the order that they finished
     squashed: list[tuple[Site, str, Any]] = field(default_factory=list)  # what went into a softmax or sigmoid
 
+    @property
+    def is_coarse(self) -> bool:
+        """Does some layer compute in half precision, or less?"""
+        return any("16" in step.layer.compute_dtype or step.layer.quantization_mode for step in self.steps)
+
 
 def trace(network: Network, batch: Any, on_start: Callable[[Step], None] | None = None) -> Trace:
     result = Trace()
