@@ -1,5 +1,7 @@
 """The concept test, on models whose right answers are known."""
 
+from contextlib import nullcontext
+
 import keras
 import numpy as np
 import pandas as pd
@@ -468,6 +470,20 @@ def test_a_model_that_feels_its_padding_is_probed_as_one_batch_but_not_questione
     np.testing.assert_allclose(found, model(keras.ops.convert_to_tensor(zoo.TEXTS)), atol=1e-6)
     with pytest.raises(cl.ConceptLabError, match="output_sequence_length"):
         cl.tcav(model, zoo.TEXTS, target=0, concepts={"c": zoo.TEXTS}, background=zoo.TEXTS * 3)
+
+
+@pytest.mark.skipif(keras.backend.backend() != "tensorflow", reason="only TensorFlow has string tensors")
+@pytest.mark.parametrize("masked", [False, True])
+def test_padding_is_judged_by_every_output_of_a_fixed_shape_and_by_none_that_is_per_token(masked):
+    (vectorizer := layers.TextVectorization()).adapt(zoo.TEXTS)
+    words = layers.Embedding(20, 4, "glorot_normal", mask_zero=masked)(
+        vectorizer(text := keras.Input((), dtype="string"))
+    )
+    grid = layers.Reshape((2, 2))(layers.GlobalAveragePooling1D(name="pooled")(words))
+    probe = cl.Probe(keras.Model(text, [grid, keras.ops.sum(words, axis=-1)]))
+    feed = probe.feed()
+    with nullcontext() if masked else pytest.raises(cl.ConceptLabError, match="output_sequence_length"):
+        assert probe.runner(feed, [feed.read(zoo.TEXTS, "the texts")], "pooled").widths == {"pooled": 4}
 
 
 def test_an_edit_of_whole_numbers_may_give_fractions_for_some(ask, rng):
