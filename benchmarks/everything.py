@@ -17,23 +17,20 @@ import sys
 import tempfile
 import time
 from contextlib import chdir
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import workloads
+from discovery import peer
+from jobs import MASKS, jobs_for
 from speed import timed
-from workloads import CONCEPT_SIZE, CONCEPTS, SIZES, TARGETS
+from workloads import CONCEPT_SIZE, PREPARE, SIZES, SMALL, TARGETS
 
 HERE = Path(__file__).resolve().parent
-MASKS, DRAWS, SMALL = 500, 30, ("cnn", "eeg")
-FEATURES = ("tcav", "cav", "discover", "monitor fit", "monitor check", "rise", "lime", "uncertainty", "audit text")
-ONLY_FOR = {"audit text": ["sentiment"], "uncertainty": ["cnn", "eeg", "sentiment"]}  # the others have no dropout
-PEER_SCRIPTS = ("speed.py", "discovery.py", "maps.py")
-
-
-def source(model, name):
-    return name + workloads.SUFFIXES.get(model, "")
+FEATURES = list(dict.fromkeys(feature for model in PREPARE for feature in jobs_for(model, 1)))
+IN_XPLIQUE = {"cnn": ("tcav", "discover", "rise", "lime"), "eeg": ("tcav", "rise", "lime")}
 
 
 def clock_the_network():
@@ -56,84 +53,32 @@ def clock_the_network():
     return calls
 
 
-def in_python(model, feature, scale):
+def in_python(name, feature, scale):
     import conceptlab as cl
 
-    probe, target = getattr(workloads, model)(), TARGETS[model]
-    probe = cl.Probe(probe) if model in SMALL else probe  # so that a second question finds the cache
-    inputs, background, new = (source(model, name) for name in SIZES)
-    concepts = {name: source(model, name) for name in CONCEPTS}
-    for name in ("tcav", "fit_cav", "discover", "DomainMonitor", "rise", "uncertainty", "audit_text"):
-        getattr(cl, name)  # importing is no part of a call
-
-    def maps(method):
-        return method(probe, cl.Examples(inputs, limit=scale), target=target, masks=MASKS)
-
-    def study():
-        return cl.tcav(probe, inputs, target=target, concepts=concepts, background=background)
-
-    jobs = {
-        "tcav": study,
-        "cav": lambda: cl.fit_cav(probe, concepts["first"], background=background),
-        "discover": lambda: cl.discover(probe, inputs, target=target, background=background),
-        "monitor fit": lambda: cl.DomainMonitor.fit(probe, background).save("monitor.cl"),
-        "monitor check": lambda: cl.load("monitor.cl").check(new, model=probe),
-        "rise": lambda: maps(cl.rise),
-        "lime": lambda: maps(cl.lime),
-        "uncertainty": lambda: cl.uncertainty(probe, new, background=background),
-        "audit text": lambda: cl.audit_text(probe, "people.txt", target=target, maps=0),
-    }
+    model, job = getattr(workloads, name)(), jobs_for(name, scale)[feature]
+    for public in cl.__all__:
+        getattr(cl, public)  # importing is no part of a call
     calls = clock_the_network()
-    start, result = time.perf_counter(), jobs[feature]()
-    found = {
-        "seconds": time.perf_counter() - start,
-        "settings": {"background": getattr(result, "settings", {}).get("background")},
-    }
-    ends = np.maximum.accumulate([start, *(end for _, end in sorted(calls))])
-    found["network"] = sum(
-        max(end - max(begun, before), 0) for (begun, end), before in zip(sorted(calls), ends, strict=False)
-    )
-    if feature == "tcav" and model in SMALL:
-        concepts = {"new": cl.Examples(new, limit=CONCEPT_SIZE)}
-        found["again"] = timed(study)
-    return found
+    start, result = time.perf_counter(), job.call(model)
+    seconds, ends = time.perf_counter() - start, np.maximum.accumulate([start, *(end for _, end in sorted(calls))])
+    network = sum(max(end - max(begun, before), 0) for (begun, end), before in zip(sorted(calls), ends, strict=False))
+    settings = {"background": getattr(result, "settings", {}).get("background")}
+    return {"seconds": seconds, "network": network, "settings": settings}
 
 
-def command(model, feature, scale):
-    """None for a feature that has no command."""
-    inputs, background, new = (source(model, name) for name in SIZES)
-    asked = f"--inputs {inputs} --target {TARGETS[model]}"
-    concepts = " ".join(f"--concept {source(model, name)}" for name in CONCEPTS)
-    words = {
-        "tcav": f"test MODEL {asked} --background {background} {concepts}",
-        "discover": f"discover MODEL {asked} --background {background}",
-        "monitor fit": f"monitor fit MODEL --examples {background} --out monitor.cl",
-        "monitor check": f"monitor check MODEL --monitor monitor.cl --examples {new}",
-        "rise": f"explain MODEL {asked} --limit {scale} --masks {MASKS}",
-        "lime": f"explain MODEL {asked} --limit {scale} --masks {MASKS} --method lime",
-        "audit text": f"audit text MODEL --inputs people.txt --target {TARGETS[model]} --maps 0",
-    }.get(feature)
+def second_question(name):
+    import conceptlab as cl
+
+    probe, (inputs, background, new) = cl.Probe(workloads.cnn()), (workloads.source(name, one) for one in SIZES)
+    jobs_for(name, 1)["tcav"].call(probe)
+    concepts = {"new": cl.Examples(new, limit=CONCEPT_SIZE)}
+    return timed(lambda: cl.tcav(probe, inputs, target=TARGETS[name], concepts=concepts, background=background))
+
+
+def command(model, words):
     named = f"{HERE / 'workloads.py'}:{model}"
-    return words and [
-        sys.executable,
-        "-m",
-        "conceptlab",
-        *(named if one == "MODEL" else one for one in words.split()),
-        "--json",
-    ]
-
-
-def passes_needed(model, feature, scale, settings):
-    inputs, background, new = (count * scale for count in SIZES.values())
-    return {
-        "tcav": 2 * inputs + background + len(CONCEPTS) * CONCEPT_SIZE,
-        "cav": background + CONCEPT_SIZE,
-        "discover": inputs + (settings.get("background") or 0),
-        "monitor fit": background,
-        "monitor check": new,
-        "uncertainty": (new + background) * (DRAWS if model == "sentiment" else 1),  # its dropout is in every layer
-        "audit text": 2 * 100 * scale,
-    }.get(feature, MASKS * scale)
+    return [sys.executable, "-m", "conceptlab", *(named if one == "MODEL" else one for one in words.split()), "--json"]
 
 
 def in_a_process(arguments):
@@ -158,6 +103,8 @@ def serve_bare(name):
         tokens = model.preprocessor(Path("background.txt").read_text().splitlines())
         length = int(np.sum(tokens["padding_mask"], axis=1).max())
         ready = {key: np.asarray(part)[:256, :length] for key, part in tokens.items()}
+    elif name == "captioner":
+        ready = tuple(np.ones((256, *one.shape[1:]), one.dtype) for one in model.inputs)
     else:
         ready = np.random.default_rng(0).random((256, *(size or 224 for size in model.input_shape[1:])), np.float32)
     if hasattr(model, "preprocessor"):
@@ -181,7 +128,11 @@ def serve_bare(name):
 def rows_for(model, scale, options):
     own = [sys.executable, __file__, "--job"]
     in_a_process([*own, "prepare", model, "", str(scale)])
-    start = min(in_a_process([*own, "load", model, "", "1"])[1] for _ in range(3))
+    if model in IN_XPLIQUE and scale == 1:
+        again = float(in_a_process([*own, "again", model, "", "1"])[0])
+        print(f"{model}: a second question, with {CONCEPT_SIZE} new examples, takes {again:.2f} s")
+    load = [sys.executable, "-c", f"import sys; sys.path[0] = {str(HERE)!r}; import workloads; workloads.{model}()"]
+    loads = [in_a_process(load)[1] for _ in range(2)] if "command" in options.interfaces else []
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL, "text": True}
     with subprocess.Popen([*own, "bare", model, "", "1"], **pipes) as bare:
 
@@ -190,36 +141,44 @@ def rows_for(model, scale, options):
             return float(bare.stdout.readline())
 
         first, before = float(bare.stdout.readline()), pace()
-        for feature in options.features:
-            for interface in options.interfaces:
-                python = interface == "python"
-                arguments = [*own, "python", model, feature, str(scale)] if python else command(model, feature, scale)
-                if not arguments or model not in ONLY_FOR.get(feature, TARGETS):
-                    continue
-                printed, seconds, gigabytes = in_a_process(arguments)
-                found, after = json.loads(printed), pace()
-                seconds = found["seconds"] if python else seconds
-                passes = passes_needed(model, feature, scale, found["settings"])
-                needed = passes * (before + after) / 2 + first + (0 if python else start)
-                before, row = after, {"model": model, "feature": feature, "interface": interface, "scale": scale}
-                yield row | {
-                    "seconds": seconds,
-                    "bare": needed,
-                    "ratio": seconds / needed,
-                    "GB": gigabytes,
-                    "in passes": found.get("network", np.nan) / seconds,
-                }
-                if "again" in found:
-                    print(f"{model}: a second question, with 50 new examples, takes {found['again']:.2f} s")
+        for (feature, job), interface in product(jobs_for(model, scale).items(), options.interfaces):
+            python = interface == "python"
+            if feature not in options.features or not (python or job.command):
+                continue
+            if not python and model in SMALL:  # most of the time is the start, so that is measured beside each
+                loads.append(in_a_process(load)[1])
+            printed, seconds, gigabytes = in_a_process(
+                [*own, "python", model, feature, str(scale)] if python else command(model, job.command)
+            )
+            found, after = json.loads(printed), pace()
+            seconds = found["seconds"] if python else seconds
+            passes = job.passes or SIZES["inputs"] * scale + found["settings"]["background"]
+            needed = passes * (before + after) / 2 + first + (0 if python else np.median(loads[-3:]))
+            before, peers = after, np.nan
+            if options.peers and python and scale == 1 and feature in IN_XPLIQUE.get(model, ()):
+                arguments = [peer(), HERE / "xplique_jobs.py", feature, str(TARGETS[model]), str(MASKS)]
+                peers = json.loads(in_a_process(arguments)[0].splitlines()[-1])["seconds"]
+            yield {
+                "model": model,
+                "feature": feature,
+                "interface": interface,
+                "scale": scale,
+                "seconds": seconds,
+                "bare": needed,
+                "ratio": seconds / needed,
+                "GB": gigabytes,
+                "in passes": found.get("network", np.nan) / seconds,
+                "times Xplique's speed": peers / seconds,
+            }
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--models", nargs="+", default=list(TARGETS), choices=TARGETS)
+    parser.add_argument("--models", nargs="+", default=list(PREPARE), choices=PREPARE)
     parser.add_argument("--features", nargs="+", default=FEATURES, choices=FEATURES)
     parser.add_argument("--scales", nargs="+", default=[1, 10], type=int)
     parser.add_argument("--interfaces", nargs="+", default=["python", "command"], choices=["python", "command"])
-    parser.add_argument("--peers", action="store_true", help="Then Captum and Xplique, on ResNet-18.")
+    parser.add_argument("--peers", action="store_true", help="Xplique too, on the small models.")
     options, rows = parser.parse_args(), []
     helps = [in_a_process([sys.executable, "-m", "conceptlab", "--help"])[1] for _ in range(5)]
     print(f"--help takes {np.median(helps):.2f} s")
@@ -231,11 +190,9 @@ def main():
                     print(
                         *(f"{one:.2f}" if isinstance(one, float) else one for one in row.values()), sep=", ", flush=True
                     )
-    for value in ("ratio", "GB", "in passes"):
+    for value in ("ratio", "GB", "in passes", "times Xplique's speed"):
         table = pd.DataFrame(rows).pivot_table(value, ["feature", "interface"], ["model", "scale"], sort=False)
         print(f"\n{value}:\n{table.round(2).to_string()}")
-    for script in PEER_SCRIPTS if options.peers else ():
-        subprocess.run([sys.executable, HERE / script], check=True)
 
 
 if __name__ == "__main__":
@@ -244,8 +201,10 @@ if __name__ == "__main__":
         if job == "python":
             print(json.dumps(in_python(model, feature, scale)))
         elif job == "prepare":
-            workloads.PREPARE[model](Path(), scale)
+            workloads.prepare(model, Path(), scale)
+        elif job == "again":
+            print(second_question(model))
         else:
-            serve_bare(model) if job == "bare" else getattr(workloads, model)()
+            serve_bare(model)
     else:
         main()

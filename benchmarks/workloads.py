@@ -6,10 +6,12 @@ The functions named after the models load them, for Python and as file.py:functi
 
 import gzip
 import itertools
+import json
 import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from photos import DATA, files
 from PIL import Image
 
@@ -19,7 +21,13 @@ SIZES = {"inputs": 50, "background": 500, "new": 100}
 CONCEPTS, CONCEPT_SIZE = ("first", "second", "third"), 50
 CLASSES = ("church", "english_springer", "garbage_truck", "parachute", "tench")
 TARGETS = {"cnn": 0, "resnet50": 497, "vit": 497, "sentiment": 1, "eeg": 1}
-SUFFIXES = {"sentiment": ".txt", "eeg": ".npy"}  # the rest are folders of pictures
+SMALL = ("cnn", "eeg", "captioner")
+PEOPLE = 100  # texts that name a man
+CAPTION_STEPS = 7  # words of the longest usual caption, with its end
+
+
+def source(model, name):
+    return name + {"sentiment": ".txt", "eeg": ".npy"}.get(model, "")  # the rest are folders of pictures
 
 
 def counts(scale):
@@ -74,7 +82,7 @@ def prepare_sentiment(folder, scale):
     for name, count in counts(scale).items():
         chosen = [text for text in captions if words[name] in text]
         (folder / f"{name}.txt").write_text("\n".join(chosen[-count:] if name == "new" else chosen[:count]))
-    people = [text for text in captions if " man " in text][: 100 * scale]
+    people = [text for text in captions if " man " in text][: PEOPLE * scale]
     (folder / "people.txt").write_text("\n".join(people))
 
 
@@ -103,8 +111,32 @@ def prepare_eeg(folder, scale):
     model.save(folder / "model.keras")
 
 
-PREPARE = {"cnn": prepare_cnn, "resnet50": prepare_pictures, "vit": prepare_pictures}
-PREPARE |= {"sentiment": prepare_sentiment, "eeg": prepare_eeg}
+def prepare_captioner(folder, scale):
+    import keras
+    from captioner import recurrent, scenes
+
+    keras.utils.set_random_seed(1)
+    rng = np.random.default_rng(1)
+    recurrent(*scenes(rng, 3000, 0.9)[:2], epochs=4).model.save(folder / "model.keras")
+    pictures, captions, _ = scenes(rng, SIZES["background"] * scale, 0.7)
+    (folder / "scenes").mkdir()
+    for number, picture in enumerate(pictures):
+        Image.fromarray(picture).save(folder / "scenes" / f"{number}.png")
+    references = {
+        "images": [{"id": number, "file_name": f"{number}.png"} for number in range(len(pictures))],
+        "annotations": [{"image_id": number, "caption": caption} for number, caption in enumerate(captions)],
+    }
+    (folder / "references.json").write_text(json.dumps(references))
+
+
+PREPARE = {"cnn": prepare_cnn, "eeg": prepare_eeg, "captioner": prepare_captioner, "sentiment": prepare_sentiment}
+PREPARE |= {"resnet50": prepare_pictures, "vit": prepare_pictures}
+
+
+def prepare(model, folder, scale):
+    PREPARE[model](folder, scale)
+    values = np.random.default_rng(0).standard_normal((SIZES["background"] * scale, 4)).round(2)
+    pd.DataFrame(values, columns=list("abcd")).to_csv(folder / "attributes.csv", index=False)
 
 
 def cnn():
@@ -114,6 +146,14 @@ def cnn():
 
 
 eeg = cnn
+
+
+def captioner():
+    from captioner import WORDS
+
+    import conceptlab as cl
+
+    return cl.Captioner(cnn(), vocabulary=WORDS, start="<start>", end="<end>")
 
 
 def resnet50():

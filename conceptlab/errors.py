@@ -12,6 +12,16 @@ class ConceptLabError(ValueError):
     """Bad input. The message names the value and the fix."""
 
 
+class UnknownCovariateError(ConceptLabError):
+    """What a concept is to be adjusted for is not known for its examples. The first argument says so, with no fix."""
+
+    def __str__(self) -> str:
+        return (
+            f"{self.args[0]}. List those examples in a table with that column, or exempt the concept: "
+            "adjust=False in Python, or adjust = false in a study file."
+        )
+
+
 class ExpectationError(ConceptLabError, AssertionError):
     """A verdict is not the one that was expected."""
 

@@ -1,5 +1,6 @@
 """A real `dask scheduler` and two `dask worker` processes on loopback give what a local run gives."""
 
+import importlib
 import json
 import subprocess
 import sys
@@ -29,7 +30,7 @@ LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard"]
 
 class Cluster:
     def __init__(self, folder, stack):
-        self._folder, self._stack, self.workers = folder, stack, []
+        self.folder, self._stack, self.workers = folder, stack, []
         self._start("scheduler", "--port", "0", "--dashboard-address", "127.0.0.1:0")
         self.client = stack.enter_context(Client(scheduler_file=folder / "scheduler.json", set_as_default=False))
         self.address = self.client.scheduler.address
@@ -44,7 +45,7 @@ class Cluster:
 
     def _start(self, *arguments):
         command = [sys.executable, "-m", "dask", *arguments, *LOOPBACK, "--scheduler-file", "scheduler.json"]
-        process = self._stack.enter_context(subprocess.Popen(command, cwd=self._folder, stderr=subprocess.DEVNULL))
+        process = self._stack.enter_context(subprocess.Popen(command, cwd=self.folder, stderr=subprocess.DEVNULL))
         self._stack.callback(process.kill)
         return process
 
@@ -180,6 +181,9 @@ def test_a_model_and_functions_that_workers_cannot_import(cluster, rng):
 
     model.factor = 2  # a setting that its config does not hold
     Own.call = lambda self, rows: self.head(self.body(rows)) * getattr(self, "factor", 1)
+    local, spread = both(cluster, model, lambda probe: probe.gradients(background, model.body, 0), measure="output")
+    np.testing.assert_allclose(*local.values(), *spread.values(), atol=1e-6)
+    model.factor = np.full(2, 3, "float32")  # and one that cannot be carried over
     with pytest.raises(cl.ConceptLabError, match="copy of the model gives other results"):
         cl.Probe(model, client=cluster.client).activations(background, model.body)
     lock = threading.Lock()
@@ -203,6 +207,29 @@ def test_a_module_that_was_changed_here_is_noticed(cluster, monkeypatch):
     probe = cl.Probe(curved(), preprocess=lambda batch: 10 * np.emath.log2(batch + 1), client=cluster.client)
     with pytest.raises(cl.ConceptLabError, match="gives other results"):
         probe.activations("ill", "pool")
+
+
+def test_a_target_that_was_changed_here_is_noticed(cluster, monkeypatch):
+    (cluster.folder / "aims.py").write_text("CLASS = 0\ndef chosen(outputs): return outputs[:, CLASS]")
+    monkeypatch.syspath_prepend(cluster.folder)
+    aims, probe = importlib.import_module("aims"), cl.Probe(curved(), batch_size=8, client=cluster.client)
+    assert probe.gradients("red", "pool", aims.chosen)["pool"].any()
+    aims.CLASS = 1
+    with pytest.raises(cl.ConceptLabError, match="other code or values for the target"):
+        probe.gradients("red", "pool", aims.chosen)
+
+
+def test_functions_in_layers_travel_and_a_local_run_uses_what_workers_cached(cluster, rng, tmp_path, monkeypatch):
+    def doubled(values):
+        return 2 * keras.ops.tanh(values)
+
+    steps = [keras.layers.Dense(4, doubled, name="hidden"), keras.layers.Lambda(doubled), keras.layers.Dense(2)]
+    (model := keras.Sequential([keras.Input((3,)), *steps])).compile(loss="mse")
+    rows = rng.normal(size=(40, 3))
+    spread = cl.Probe(model, batch_size=8, client=cluster.client, cache=tmp_path).gradients(rows, "hidden", 0)
+    np.testing.assert_allclose(spread["hidden"], cl.Probe(model).gradients(rows, "hidden", 0)["hidden"], atol=1e-6)
+    monkeypatch.setattr(Runner, "_run", None)
+    assert (cl.Probe(model, cache=tmp_path).gradients(rows, "hidden", 0)["hidden"] == spread["hidden"]).all()
 
 
 def test_other_examples_and_lost_parcels(cluster):

@@ -35,6 +35,7 @@ def test_finding_a_column():
         pd.array([1, 0, None], "Int64"),
         [" Yes", "NO", ""],
         ["y", 0, "unknown"],
+        ["yes", "no", "Ungradable"],
         ["Ja", "nein", "N/A"],
         ["present", "Absent", None],
         ["+", "-", None],

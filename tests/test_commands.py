@@ -1,5 +1,7 @@
 import json
 import shlex
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -114,3 +116,13 @@ def test_code_in_a_model_file_is_not_run(name):
     picture_model(layers.Lambda(lambda x: x / 255)).save(name)
     done = run(f"layers {name}")
     assert (done.exit_code, "file.py:function" in done.stderr) == (2, True)
+
+
+def test_a_crash_or_a_missing_backend_does_not_look_like_a_failed_expectation(monkeypatch):
+    monkeypatch.setattr(cl, "tcav", lambda *_, **__: 1 / 0)
+    crashed = run(f"test model.keras {QUESTION}")
+    assert crashed.exit_code == 3 and "ZeroDivisionError" in crashed.stderr
+    monkeypatch.setenv("KERAS_BACKEND", "pytorch")
+    command = [sys.executable, "-m", "conceptlab", "layers", "model.keras"]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert done.returncode == 2 and "KERAS_BACKEND must be" in done.stderr and "Traceback" not in done.stderr

@@ -166,6 +166,37 @@ def test_a_change_in_code_or_hidden_settings_is_seen(tmp_path):
         np.testing.assert_allclose(found, factor * np.eye(6))
 
 
+@pytest.mark.parametrize("code", ["ops.minimum(x, 300.0)", "ops.minimum(x, LIMIT)", "(x + ops.stop_gradient(x)) / 2"])
+def test_an_edit_to_a_layer_is_seen_though_no_trial_batch_shows_it(tmp_path, code):
+    def gradients(body, limit, **options):
+        exec(f"def call(self, x): return {body}", scope := {"ops": keras.ops, "LIMIT": limit, "__name__": "mine"})
+        own = type("Own", (keras.Layer,), {"call": scope["call"]})(name="own")
+        steps = [
+            keras.layers.Identity(name="hidden"),
+            own,
+            keras.layers.Dense(1, kernel_initializer="ones", name="out"),
+        ]
+        model = keras.Sequential([keras.Input((2,), name="in"), *steps], name="model")
+        return cl.Probe(model, measure="output", **options).gradients(np.full((2, 2), 500.0), "hidden", 0)["hidden"]
+
+    before = gradients("ops.minimum(x, LIMIT)", 900.0, cache=tmp_path)
+    files = set(tmp_path.iterdir())
+    assert (gradients("ops.minimum(x, LIMIT)", 900.0, cache=tmp_path) == before).all() and set(
+        tmp_path.iterdir()
+    ) == files
+    after = gradients(code, 300.0, cache=tmp_path)
+    assert (after == gradients(code, 300.0)).all() and (after < before).all()
+
+
+def test_one_question_leaves_most_of_a_large_set_out_of_memory(rng, monkeypatch, passes):
+    monkeypatch.setattr(cache, "_FEW_BYTES", 0)
+    probe, examples = cl.Probe(linear()), rows(rng, 1500)
+    probe.expect_one_question()
+    for _ in range(2):
+        np.testing.assert_allclose(probe.activations(examples, "hidden")["hidden"], examples)
+    assert sum(passes) == 2 * 1500 - 1024
+
+
 def test_named_and_ordered_inputs_are_not_mistaken_for_each_other():
     z, a = keras.Input((1,), name="z"), keras.Input((1,), name="a")
     probe = cl.Probe(keras.Model([z, a], layers.Subtract(name="gap")([z, a])))

@@ -39,8 +39,11 @@ def test_one_inconclusive_layer_keeps_a_concept_from_being_cleared():
     unsure = replace(ROW, verdict="inconclusive", reason="chance could explain it", **ELSEWHERE)
     found = result(unsure, replace(ROW, verdict="negligible", relied_on=False))
     assert found.sentences[0].startswith("Cannot tell")
-    with pytest.raises(cl.ExpectationError, match="is 'inconclusive' at early"):
+    with pytest.raises(cl.ExpectationError, match=r"(?s)is 'inconclusive' at early.*does not settle"):
         found.expect({"blue": "negligible"})
+    with pytest.raises(cl.ExpectationError, match="is 'raises'") as caught:
+        result(unsure, ROW).expect({"blue": "negligible"})
+    assert "does not settle" not in str(caught.value)
 
 
 @pytest.mark.parametrize("expected", [{"bleu": "raises"}, {"blue": "up"}, {(4, "blue"): "raises"}, {}])

@@ -134,6 +134,7 @@ def test(
     load_keras()
     with working("Loading the model"):
         probe = options.take_probe(model, given)
+        probe.expect_one_question()
         asked = arguments.target(target, output, names)
         result = cl.tcav(
             probe, target=asked, concepts=concepts, layers=layer_names or None, **found, **options.those_set(given)

@@ -4,6 +4,7 @@ import json
 import os
 import sys
 import tempfile
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from importlib import import_module
@@ -12,9 +13,9 @@ from typing import Any
 import click
 
 from conceptlab import progress
-from conceptlab.errors import ConceptLabError, ExpectationError
+from conceptlab.errors import ConceptLabError, ExpectationError, gist
 
-EXPECTATION_FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+EXPECTATION_FAILED, BAD_INPUT, CRASHED, INTERRUPTED = 1, 2, 3, 130
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
@@ -32,6 +33,11 @@ def exit_codes() -> Iterator[None]:
     except KeyboardInterrupt:  # click would exit with 1, which means a failed expectation
         click.echo("Interrupted.", err=True)
         sys.exit(INTERRUPTED)
+    except (click.ClickException, click.exceptions.Exit, BrokenPipeError):
+        raise
+    except Exception:  # and so would Python
+        traceback.print_exc()
+        sys.exit(CRASHED)
 
 
 def show(result: Any, as_json: bool) -> None:
@@ -46,6 +52,10 @@ def load_keras() -> None:
         with tempfile.TemporaryFile() as sink:
             os.dup2(sink.fileno(), 2)
             import_module("conceptlab.model.backend")
+    except (ImportError, ValueError) as error:
+        raise ConceptLabError(
+            f"Keras cannot start ({gist(error)}). KERAS_BACKEND must be tensorflow, jax or torch, and be installed."
+        ) from error
     finally:
         os.dup2(stream, 2)
         os.close(stream)

@@ -10,7 +10,7 @@ from conceptlab.concepts.comparisons import Comparison, check_size
 from conceptlab.data.example_set import ExampleSet
 from conceptlab.data.examples import Examples
 from conceptlab.data.sheets.spellings import plain
-from conceptlab.errors import ConceptLabError
+from conceptlab.errors import UnknownCovariateError
 from conceptlab.stats.covariates import is_curved, terms
 
 
@@ -81,10 +81,8 @@ def adjusted(comparison: Comparison, adjusters: Sequence[Adjuster], notes: list[
             estimated.append(adjuster.comparison)
         elif min(shares) == 0:
             role = (comparison.examples, comparison.others)[int(np.argmin(shares))].role
-            raise ConceptLabError(
-                f"Cannot adjust {concept.name!r} for {adjuster.name!r}, which is not known for {role}. List those "
-                "examples in a table with that column, or exempt the concept: adjust=False in Python, "
-                "or adjust = false in a study file."
+            raise UnknownCovariateError(
+                f"Cannot adjust {concept.name!r} for {adjuster.name!r}, which is not known for {role}"
             )
         else:
             columns[adjuster.name] = pd.concat(sides, ignore_index=True)

@@ -91,7 +91,7 @@ class CAV:
         examples = feed.read(inputs, "the inputs").with_notes_as_warnings()
         runner = probe.runner(feed, [examples], self.layer, text_length=self.settings["text_length"])
         layer, vector = self.layer, self.suited_to(runner).vector.ravel()
-        along = np.array(runner.reduced(examples, lambda row: row.activations[layer] @ vector), float)
+        along = np.array(runner.without_heads().reduced(examples, lambda row: row.activations[layer] @ vector), float)
         return examples, (along - self.anchors[0]) / (self.anchors[1] - self.anchors[0])
 
 
@@ -123,7 +123,8 @@ def fit_cav(
     study = Materials([], [concept], background).read(feed)
     comparison = study.comparisons[0]
     runner = probe.runner(feed, study.sets, layer)
-    name = list(runner.sites)[-1]
+    # At the default layers, a later concept test can use the passes, and it needs the class scores.
+    name, runner = list(runner.sites)[-1], runner if layer is None else runner.without_heads()
 
     sets = comparison.examples, comparison.others[comparison.kept]
     groups = np.concatenate([examples.groups for examples in sets])

@@ -59,6 +59,10 @@ class TCAVResult:
             for row in rows
             if row.verdict != verdict
         ]
+        if failures and all(
+            row.verdict in (wanted, "inconclusive") for wanted, rows in self.expected_rows(expected) for row in rows
+        ):
+            failures.append("No verdict is against an expectation: the evidence does not settle them.")
         if failures:
             raise ExpectationError("\n".join(self.warnings + failures))
 

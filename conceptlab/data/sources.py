@@ -1,6 +1,7 @@
 """Where the examples' values come from: arrays in memory, picture files, or both side by side."""
 
 import copy
+import math
 import os
 import tempfile
 import threading
@@ -8,6 +9,7 @@ import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -25,6 +27,7 @@ from conceptlab.version import VERSION
 LONGEST_ROW = 256
 MOST_PIXEL_BYTES_KEPT = 16 * 2**30
 _PIXEL_BYTES_IN_MEMORY = 16 * 2**20
+_FILES_PER_TASK = 16
 
 Identity = tuple[str, str, tuple[int, ...]]  # the digests of a picture's file and of its pixels, and its shape
 
@@ -166,11 +169,11 @@ def identify(
             memory.put(key, np.array([*pixels.shape, *bytes.fromhex(digest)], np.float32))
         return file_digest, digest, pixels.shape
 
-    if len(paths) == 1:
-        yield of(0)
-        return
+    # A task for each file would cost as much as a small picture's decoding.
+    size = min(math.ceil(len(paths) / (4 * (os.cpu_count() or 1))), _FILES_PER_TASK)
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        yield from pool.map(of, range(len(paths)))
+        tasks = (range(start, min(start + size, len(paths))) for start in range(0, len(paths), size or 1))
+        yield from chain.from_iterable(pool.map(lambda rows: list(map(of, rows)), tasks))
 
 
 class _Shelf:

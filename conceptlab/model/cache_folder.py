@@ -24,14 +24,8 @@ _ABANDONED, _REST = 3600, 60  # seconds: until a draft is cleared away, and unti
 
 
 class CacheFolder:
-    def __init__(self, path: str | PathLike[str]) -> None:
-        self.path = Path(path).expanduser().resolve()
-        try:
-            self._limit = float(text := os.environ.get(LIMIT_VARIABLE) or GIGABYTES) * 1e9
-        except ValueError:
-            self._limit = -1
-        if not self._limit > 0:
-            raise ConceptLabError(f"{LIMIT_VARIABLE}={text!r} must be a number of gigabytes above 0, such as 5 or 0.5.")
+    def __init__(self, path: str | PathLike[str], limit: float | None = None) -> None:
+        self.path, self._limit = Path(path).expanduser().resolve(), limit or _limit_set()
         try:
             self.path.mkdir(parents=True, exist_ok=True)
         except OSError as error:
@@ -39,7 +33,11 @@ class CacheFolder:
         self._lock = threading.Lock()
         self._allowance = 0.0  # what may be written before the folder is looked over again
         self._largest = math.inf  # of an entry
+        self._looked = 0.0  # when that was last done: a full disk may have been cleared since
         self._rests_until = 0.0  # after a failure
+
+    def __reduce__(self) -> tuple[type, tuple[Path, float]]:
+        return CacheFolder, (self.path, self._limit)  # a worker keeps to the limit of the one who asks
 
     def get(self, key: str) -> np.ndarray | None:
         try:
@@ -66,7 +64,7 @@ class CacheFolder:
             os.replace(draft, file)  # noqa: PTH105
         except FileNotFoundError:  # it may be deleted at any time
             with suppress(OSError):
-                self.path.mkdir(exist_ok=True)
+                self.path.mkdir(parents=True, exist_ok=True)
         except OSError:
             self._rests_until = time.monotonic() + _REST
             with suppress(OSError):
@@ -75,8 +73,10 @@ class CacheFolder:
 
     def _room_for(self, size: int) -> bool:
         with self._lock:
-            if self._allowance < size <= self._largest:
-                limit = self._clear_out()
+            if self._allowance < size <= self._largest or (
+                size > self._largest and time.monotonic() > self._looked + _REST
+            ):
+                limit, self._looked = self._clear_out(), time.monotonic()
                 self._allowance, self._largest = _ALLOWANCE * limit, _SLACK * limit
             if fits := size <= self._largest:
                 self._allowance -= size
@@ -104,6 +104,13 @@ class CacheFolder:
 
     def _file(self, key: str) -> str:
         return f"{self.path}{os.sep}{xxhash.xxh3_128_hexdigest(key.encode())}.f32"
+
+
+def _limit_set() -> float:
+    with suppress(ValueError):
+        if (gigabytes := float(text := os.environ.get(LIMIT_VARIABLE) or GIGABYTES)) > 0:
+            return gigabytes * 1e9
+    raise ConceptLabError(f"{LIMIT_VARIABLE}={text!r} must be a number of gigabytes above 0, such as 5 or 0.5.")
 
 
 def _checksum(key: str, data: memoryview) -> bytes:

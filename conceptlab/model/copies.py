@@ -8,6 +8,7 @@ from conceptlab.model import backend
 from conceptlab.model.network import Network, float_parts
 from conceptlab.model.trace import trace
 
+HOW_TO_TRAVEL = "Put all of its settings in its get_config, and give any Lambda layer a named function."
 _KEPT = 256  # numbers of each tensor
 _TOLERANCE = 0.02  # of a tensor's size: another device rounds otherwise
 

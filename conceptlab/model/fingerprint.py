@@ -10,7 +10,7 @@ import xxhash
 from keras import tree
 
 from conceptlab.data import batches
-from conceptlab.model import backend, names
+from conceptlab.model import backend, names, own_code
 from conceptlab.model.heads import loss_name
 from conceptlab.model.network import Network, float_parts
 from conceptlab.model.shadow import LOCK
@@ -26,23 +26,29 @@ def of_weights(model: Any) -> str:
 
 
 def of_computation(network: Network, batch: Any, preprocessor: Any, scaling: str | None) -> str:
-    """Covers what can change an activation: weights, wiring, settings and vocabularies by reading them, and
-    code of any kind by what it does."""
+    """Covers what can change an activation or a gradient: weights, wiring, settings, vocabularies and the user's own
+    code by reading them, and whatever that misses by what the model does."""
     model = network.model
     losses = tree.map_structure(loss_name, getattr(model, "loss", None))
     with LOCK:
         facts = [backend.NAME, scaling, _weights(model), losses, _response(network, batch)]
+        facts.append(own_code.digest([network.forward, *own_code.of(model)], own_code.installed()))
         for root in (model, preprocessor) if isinstance(preprocessor, keras.Layer) else (model,):
             with suppress(Exception):  # subclassed models need not have a config
                 facts.append(json.dumps(root.get_config(), default=lambda value: type(value).__name__))
             for path, layer in {"": root, **names.layer_paths(root, inside_loops=True)}.items():
-                settings = {
-                    name: value
-                    for name, value in vars(layer).items()
-                    if name[0] != "_" and name not in _BOOKKEEPING and isinstance(value, int | float | str)
-                }
-                facts += [path, settings, layer.get_vocabulary() if hasattr(layer, "get_vocabulary") else None]
+                facts += [
+                    path,
+                    settings_of(layer),
+                    layer.get_vocabulary() if hasattr(layer, "get_vocabulary") else None,
+                ]
     return xxhash.xxh3_128_hexdigest(ascii(facts).encode())
+
+
+def settings_of(layer: Any) -> dict[str, Any]:
+    """Its plain attributes, which its config need not hold."""
+    public = ((name, value) for name, value in vars(layer).items() if name[0] != "_" and name not in _BOOKKEEPING)
+    return {name: value for name, value in public if isinstance(value, int | float | str)}
 
 
 def _weights(model: Any) -> list[bytes]:
@@ -56,12 +62,16 @@ def _response(network: Network, batch: Any) -> list[str]:
         if batches.is_text(part):
             return np.full(part.shape, "the", object)
         noise = np.random.default_rng(0).random(part.shape, np.float32)
-        return (noise if part.dtype.kind == "f" else noise < 0.8).astype(part.dtype)
+        if part.dtype.kind != "f" and part.dtype != np.uint8:
+            return (noise < 0.8).astype(part.dtype)
+        noise[1:] *= 255  # or to a model of raw pixels, both would be black
+        return noise.astype(part.dtype)
 
     # Some models take only real data; the rest of the fingerprint must then do.
-    with suppress(Exception):
+    with suppress(Exception), np.errstate(all="ignore"):
         run = trace(network, tree.map_structure(made_up, batch))
         tensors = [*(part for step in run.steps[-4:] for part in step.outputs), *float_parts(run.outputs)]
-        values = [backend.to_numpy(tensor).astype(np.float32).ravel() for tensor in tensors]
+        halves = (np.array_split(backend.to_numpy(tensor).astype(np.float32).ravel(), 2) for tensor in tensors)
+        values = [half for both in halves for half in both]  # each example's apart, as one may give NaN
         return [f"{one @ np.cos(np.arange(len(one))):.3e}" for one in values]
     return []

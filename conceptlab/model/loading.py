@@ -6,13 +6,14 @@ import warnings
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from types import FunctionType
 from typing import Any
 
 import keras
 import numpy as np
 
 from conceptlab.errors import ConceptLabError, gist
-from conceptlab.model import backend, names
+from conceptlab.model import backend, own_code
 
 _OWN_LOADER = "write a function that returns the model, and pass file.py:function"
 
@@ -85,16 +86,11 @@ def from_bytes(content: np.ndarray, opener: Callable[[Path], Any] = from_file) -
             return opener(path)
 
 
-def own_classes(model: Any) -> dict[str, Any]:
-    """Those of its layers' classes that Keras could not find again by itself."""
-    kinds = {type(one) for one in (model, *names.layer_paths(model, inside_loops=True).values())}
-    own = [kind for kind in kinds if not kind.__module__.startswith("keras")]
-    return {name: kind for kind in own for name in (kind.__name__, keras.saving.get_registered_name(kind))}
-
-
-def from_own_bytes(content: np.ndarray, classes: dict[str, Any]) -> Any:
-    """For a file that was written just now, from code that is running already. Any code in it runs."""
-    return from_bytes(content, partial(keras.saving.load_model, custom_objects=classes, compile=False, safe_mode=False))
+def from_own_bytes(content: np.ndarray, code: list[Any]) -> Any:
+    """For a file that was written just now, from `code` that is running already. Any code in it runs."""
+    kinds = [one if isinstance(one, type | FunctionType) else type(one) for one in code]
+    named = {name: kind for kind in kinds for name in (kind.__name__, keras.saving.get_registered_name(kind))}
+    return from_bytes(content, partial(keras.saving.load_model, custom_objects=named, compile=False, safe_mode=False))
 
 
 def copied(model: Any, seed: int) -> Any:
@@ -102,7 +98,7 @@ def copied(model: Any, seed: int) -> Any:
     content, state = as_bytes(model), random.getstate()
     try:
         random.seed(seed)  # Keras draws new layers' seeds from this generator
-        copy = from_own_bytes(content, own_classes(model))
+        copy = from_own_bytes(content, own_code.of(model))
     except Exception as error:
         raise ConceptLabError(f"Keras cannot copy the model ({gist(error)}). Give it a get_config.") from error
     finally:

@@ -63,14 +63,16 @@ class Extremes:
         return count if count < self.batch["padding_mask"].shape[1] else 0
 
     def can_be_cut(self, network: Network) -> bool:
-        """Does the model make the same of them with all the padding, and with none past the longest?"""
-        cut = {name: part[:, : tokens_in(self.batch)] for name, part in self.batch.items()}
+        """Does the model make the same of them with no padding past the longest, and with as much again?"""
+        counts = 2 * self.needed, tokens_in(self.batch)
         try:
-            whole, short = trace(network, self.batch), trace(network, cut)
+            long, short = (
+                trace(network, {name: part[:, :count] for name, part in self.batch.items()}) for count in counts
+            )
         except Exception:  # it takes only one length after all
             return False
         # A target may read any position of an output that has one for each token.
-        return _shapes(whole) == _shapes(short) and _agree(whole, short)
+        return _shapes(long) == _shapes(short) and _agree(long, short)
 
 
 def _shapes(run: Trace) -> list[tuple[int, ...]]:

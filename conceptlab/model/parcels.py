@@ -10,8 +10,9 @@ import keras
 
 from conceptlab.data.example_set import ExampleSet
 from conceptlab.errors import ConceptLabError, gist
-from conceptlab.model import fingerprint, loading, names
+from conceptlab.model import copies, fingerprint, loading, names, own_code
 from conceptlab.model.feed import Feed
+from conceptlab.model.measure import Measure
 from conceptlab.model.network import Network
 from conceptlab.model.runner import Runner
 from conceptlab.version import VERSION
@@ -20,34 +21,69 @@ if TYPE_CHECKING:
     from conceptlab.model.probe import Probe
 
 
+_SAME_MODULES = "Give the workers the same modules, with nothing in them that is changed at run time."
+
+
 def of_model(probe: "Probe") -> bytes:
-    model = probe.model
+    model, code = probe.model, own_code.of(probe.model)
     paths = {path: layer.name for path, layer in names.layer_paths(model).items()}
-    fields = loading.as_bytes(model), loading.own_classes(model), paths, fingerprint.of_weights(model)
+    settings = [fingerprint.settings_of(layer) for layer in _own_layers(model)]
+    fields = loading.as_bytes(model), _Checked(code, "model"), paths, settings, fingerprint.of_weights(model)
     return pack((VERSION, fields), None)
 
 
 def of_options(probe: "Probe") -> bytes:
-    return pack(probe.options | {"cache": probe.cache_folder}, probe)
+    return pack((probe.options, probe.cache_folder), probe)
 
 
 def open_model(parcel: bytes) -> Any:
-    version, (content, classes, paths, weights) = unpack(parcel, None)
+    version, (content, code, paths, settings, weights) = unpack(parcel, None)
     if version != VERSION:
         raise ConceptLabError(f"A worker has conceptlab {VERSION}, and this machine {version}. Install the same.")
-    model = loading.from_own_bytes(content, classes)
+    try:
+        model = loading.from_own_bytes(content, code)
+    except Exception as error:
+        while (cause := error.__cause__ or error.__context__) is not None:  # Keras wraps it in whole configs
+            error = cause  # type: ignore[assignment]
+        raise ConceptLabError(f"A worker cannot open the model ({gist(error)}). {copies.HOW_TO_TRAVEL}") from error
     if (layers := names.layer_paths(model)).keys() != paths.keys():  # those with no name of their own got new numbers
         for layer, name in zip(layers.values(), paths.values(), strict=False):
             layer.name = name
     if fingerprint.of_weights(model) != weights or names.layer_paths(model).keys() != paths.keys():
         raise ConceptLabError("The model does not come back whole from a .keras file, so workers cannot run it.")
+    for layer, own in zip(_own_layers(model), settings, strict=True):
+        vars(layer).update(own)
     return model
+
+
+def _own_layers(model: Any) -> list[Any]:
+    return [one for one in (model, *names.layer_paths(model).values()) if own_code.is_own(type(one))]
+
+
+class _Checked:
+    """Arrives as its `value`, if the code in that is the same there. What comes from a module is imported, not sent."""
+
+    def __init__(self, value: Any, subject: str) -> None:
+        self._value, self._subject = value, subject
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        packages = own_code.installed()
+        return _if_the_same, (self._value, packages, own_code.digest(self._value, packages), self._subject)
+
+
+def _if_the_same(value: Any, packages: frozenset[str], digest: str, subject: str) -> Any:
+    if own_code.digest(value, packages) != digest:
+        raise ConceptLabError(f"A worker has other code or values for the {subject}. {_SAME_MODULES}")
+    return value
 
 
 def open_probe(model: Any, options: bytes) -> "Probe":
     from conceptlab.model.probe import Probe  # which imports this module
 
-    probe = Probe(model, **unpack(options, Probe(model)))
+    given, folder = unpack(options, Probe(model))
+    probe = Probe(model, **given)
+    if folder:
+        probe.keep_in(folder)
     probe.hold_still()
     return probe
 
@@ -55,7 +91,9 @@ def open_probe(model: Any, options: bytes) -> "Probe":
 def pack(value: Any, probe: "Probe | None") -> bytes:
     try:
         _Packer(file := io.BytesIO(), probe).dump(value)
-    except (pickle.PicklingError, TypeError) as error:
+    except ConceptLabError:
+        raise
+    except Exception as error:
         raise ConceptLabError(
             f"A function of yours holds something that cannot be sent to a worker ({gist(error)})."
         ) from error
@@ -88,6 +126,9 @@ class _Packer(cloudpickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, ExampleSet):
             return partial(ExampleSet, **vars(value.on_its_own())), ()
+        if isinstance(value, Measure) and value.formula_key is None:
+            fields: Any = vars(value) | {"formula": _Checked(value.formula, "target")}
+            return partial(Measure, **fields), ()
         return super().reducer_override(value)
 
 

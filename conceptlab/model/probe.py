@@ -1,8 +1,8 @@
 """`Probe`: activations and gradients at any layers of any Keras model."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import replace
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import keras
@@ -12,9 +12,10 @@ import xxhash
 
 from conceptlab.data.example_set import ExampleSet
 from conceptlab.data.images import RESIZES, Resize
-from conceptlab.errors import ConceptLabError, check_choice, check_whole_number
+from conceptlab.errors import ConceptLabError, check_choice, check_whole_number, gist
 from conceptlab.model import copies, devices, fingerprint, names, padding
 from conceptlab.model.cache import Cache
+from conceptlab.model.cache_folder import CacheFolder
 from conceptlab.model.feed import Feed, Preprocess
 from conceptlab.model.measure import MEASURES, ClassNames, Measure, resolve
 from conceptlab.model.network import Network, Site
@@ -161,6 +162,10 @@ class Probe:
         """Promises that the model, and the examples once read, will not change. Each is then looked at only once."""
         self._settled = {}
 
+    def expect_one_question(self) -> None:
+        """Memory then holds only what that question may need twice."""
+        self._cache.serves_one_question = True
+
     def runner(self, feed: Feed, sets: Sequence[ExampleSet], layers: Any, *, text_length: int = 0) -> Runner:
         """Texts are padded to the longest, if the model lets them be, and to at least `text_length`."""
         feed.check_together(sets)
@@ -176,26 +181,31 @@ class Probe:
     def runner_like(self, recipe: Recipe) -> Runner:
         """On a worker, for the model that this is a copy of. The copy must make the same of the same examples."""
         feed, key = recipe.feed, ("copies", *recipe.pair.ids, recipe.text_length, recipe.feed.token_count)
-        state = self._state(feed, fed := feed.batch(recipe.pair), recipe.text_length)
-        ours = self._once(key, lambda: copies.sample(state.network, fed))
-        if not copies.agree(recipe.sample, ours):
+        try:
+            state = self._state(feed, fed := feed.batch(recipe.pair), recipe.text_length)
+        except ConceptLabError as error:
+            cause = gist(error.__cause__ or error)
+            raise ConceptLabError(f"A worker's copy of the model fails ({cause}). {copies.HOW_TO_TRAVEL}") from error
+        if not copies.agree(recipe.sample, self._once(key, lambda: copies.sample(state.network, fed))):
             raise ConceptLabError(
                 "A worker's copy of the model gives other results. Put all of the model's settings in its get_config, "
                 "and give the workers the same modules, with nothing in them that is changed at run time."
             )
-        return self._at(state, feed, recipe.sites, recipe.pair)
+        # Under the original's key, so that what is cached here serves a local run too.
+        return self._at(replace(state, key=recipe.key), feed, recipe.sites, recipe.pair)
 
     def spread_over(self, client: Any) -> None:
         self._workers = Workers(client, self)
 
     @property
-    def cache_folder(self) -> Path | None:
-        return self._cache.folder.path if self._cache.folder else None
+    def cache_folder(self) -> CacheFolder | None:
+        return self._cache.folder
 
-    def keep_in(self, folder: str | PathLike[str]) -> None:
+    def keep_in(self, folder: str | PathLike[str] | CacheFolder) -> None:
         """Give the cache a folder, unless it has one."""
         if self._cache.folder is None:
             self._cache = Cache(folder)
+            self._settled = None if self._settled is None else {}  # what was found holds the old cache
 
     def forget(self) -> None:
         """Free the memory that holds activations, once the weights that gave them are gone."""
@@ -285,4 +295,5 @@ def for_one_call(model: Any) -> Probe:
     """As `as_probe`, where the Probe is not kept. A bare model cannot change before the call is over."""
     if (probe := as_probe(model)) is not model:
         probe.hold_still()
+        probe.expect_one_question()
     return probe

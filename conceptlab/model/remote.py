@@ -25,6 +25,7 @@ Work = Callable[..., Iterable[Any]]  # see `Runner.spread`
 class Recipe:
     """For `Probe.runner_like`."""
 
+    key: str  # of the model's state
     feed: Feed
     text_length: int
     sites: dict[str, Site]
@@ -40,10 +41,10 @@ class Cluster:
     pair: ExampleSet
     sample: list[np.ndarray] = field(default_factory=list)  # of their pass here, once it is needed
 
-    def recipe(self, network: Network, feed: Feed, sites: dict[str, Site]) -> Recipe:
+    def recipe(self, key: str, network: Network, feed: Feed, sites: dict[str, Site]) -> Recipe:
         if not self.sample:
             self.sample = copies.sample(network, feed.batch(self.pair))
-        return Recipe(feed, network.text_length, sites, self.pair, self.sample)
+        return Recipe(key, feed, network.text_length, sites, self.pair, self.sample)
 
     def spread(
         self, work: Work, runner: Any, examples: ExampleSet, positions: np.ndarray, *shared: Any, unit: int, state: str

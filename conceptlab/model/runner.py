@@ -67,6 +67,7 @@ class Runner:
         self.shapes = {name: self.survey.layers[site].shape for name, site in sites.items()}
         self.widths = {name: math.prod(shape) for name, shape in self.shapes.items()}
         self._function_programs: dict[Hashable, backend.Program] = {}
+        self._kept_heads = [head for head in self.survey.heads if head.has_classes]
 
     @property
     def key(self) -> Hashable:
@@ -77,10 +78,16 @@ class Runner:
         """The same model and feed, at other layers."""
         return Runner(self._state, self.feed, self._cache, sites, self.batch_size, self._cluster)
 
+    def without_heads(self) -> "Runner":
+        """One whose forward passes stop at its last layer, where the backend has graphs."""
+        runner = self.at(self.sites)
+        runner._kept_heads = []
+        return runner
+
     @property
     def recipe(self) -> Recipe:
         cluster: Any = self._cluster
-        return cluster.recipe(self.network, self.feed, self.sites)
+        return cluster.recipe(self._state.key, self.network, self.feed, self.sites)
 
     def spread(
         self, work: Work, examples: ExampleSet, positions: np.ndarray, *shared: Any, unit: int = 0
@@ -90,10 +97,10 @@ class Runner:
         On a cluster it is called for parts of the positions, each a multiple of `unit` long, and yields in their order.
         """
         unit = unit or self.batch_size
-        if self._cluster is None or len(positions) <= unit:
-            yield from work(self, examples[positions], positions, *shared) if len(positions) else ()
-        else:
-            yield from self._cluster.spread(work, self, examples, positions, *shared, unit=unit, state=self._state.key)
+        if cluster := self._cluster_for(len(positions), unit):
+            yield from cluster.spread(work, self, examples, positions, *shared, unit=unit, state=self._state.key)
+        elif len(positions):
+            yield from work(self, examples[positions], positions, *shared)
 
     def reduced(
         self, examples: ExampleSet, reduce: Callable[[Row], Any], measures: Sequence[Measure] = ()
@@ -240,10 +247,12 @@ class Runner:
     def check_shape(self, examples: ExampleSet) -> None:
         self._batch(examples[:1])
 
+    def _cluster_for(self, count: int, unit: int) -> Cluster | None:
+        return self._cluster if count > unit else None
+
     def _scores(self, measures: Sequence[Measure]) -> tuple[str, ...]:
-        # Class scores are small, so they are always kept: the next question may have another target.
-        heads = [head for head in self.survey.heads if head.has_classes]
-        entries = {entry for head in heads for entry in (head.output_entry, head.logits_entry)}
+        # Class scores are small, so they are kept: the next question may have another target.
+        entries = {entry for head in self._kept_heads for entry in (head.output_entry, head.logits_entry)}
         return tuple(sorted(entries.union(*(measure.reads for measure in measures))))
 
     def _gradient_prefix(self, site: Site, measure: Measure) -> str:
@@ -281,11 +290,12 @@ class Runner:
             else:
                 missing.append(position)
 
-        spread = self._cluster and len(missing) > self.batch_size
+        spread = self._cluster_for(len(missing), self.batch_size)
 
         def keep(position: int, found: dict[str, np.ndarray]) -> Row:
             for entry, prefix in prefixes.items():
-                self._cache.put(prefix + keys[position], found[entry], lasting=not spread)  # workers write their own
+                # Workers write to the folder themselves.
+                self._cache.put(prefix + keys[position], found[entry], lasting=not spread, place=position)
             return row(position, found)
 
         def compute(positions: list[int]) -> list[Row]:

@@ -17,7 +17,7 @@ from conceptlab.concepts import reporting
 from conceptlab.concepts.series import Posed, Series, together
 from conceptlab.data import archive
 from conceptlab.data.containers import read_text
-from conceptlab.errors import ConceptLabError
+from conceptlab.errors import ConceptLabError, UnknownCovariateError
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,12 +76,8 @@ class Questions:
     def _pose(self, target: str, concept: "cl.Concept") -> Posed:
         try:
             return self._series.pose(self._plan.targets[target], concept)
-        except ConceptLabError as error:
-            if str(error).startswith("Cannot adjust"):
-                raise ConceptLabError(
-                    f"{str(error).partition('. List')[0]}. To ask without that, untick “Hold … equal”."
-                ) from error
-            raise
+        except UnknownCovariateError as error:
+            raise ConceptLabError(f"{error.args[0]}. To ask without that, untick “Hold … equal”.") from error
 
     def _file(self, number: int, target: str, name: str, posed: Posed) -> Path:
         """Named after all that the answer rests on, so that it is never shown for anything else."""

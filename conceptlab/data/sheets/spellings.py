@@ -15,7 +15,8 @@ BLANKS = frozenset(
     {"", "na", "n/a", "n.a.", "n.a", "#n/a", "#na", "#nv", "<na>", "nan", "nat", "null", "\\n", "?", "."}
     | {"-", "--", "\N{EN DASH}", "\N{EM DASH}"}
 )
-UNKNOWN = frozenset({"unknown", "not known", "missing"})  # blank beside numbers or yes and no; else a category
+# Blank beside numbers or yes and no; else a category.
+UNKNOWN = frozenset({"unknown", "not known", "missing", "ungradable", "ungradeable", "not graded", "not assessed"})
 YES_NO = {
     **dict.fromkeys(["1", "1.0", "yes", "y", "true", "present", "ja", "j", "oui", "si", "sí", "sì", "sim"], True),
     **dict.fromkeys(["0", "0.0", "no", "n", "false", "absent", "nein", "nee", "nej", "non", "não"], False),
