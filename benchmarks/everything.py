@@ -118,11 +118,11 @@ def serve_bare(name):
         return seconds / done
 
     first = per_example(2, 0) * 2
-    sizes = {"resnet50": (2, 4, 8), "vit": (2, 8), "sentiment": (16, 64)}.get(name, (64, 256))
+    sizes = {"resnet50": (2, 4, 8), "vit": (2, 8), "sentiment": (16, 64)}.get(name, (32, 64, 256))
     best = min(sizes, key=lambda size: per_example(size, 0) and per_example(size))
     print(first, flush=True)
     for _ in sys.stdin:
-        print(per_example(best, 0.5 if best > 32 and name != "sentiment" else 2), flush=True)
+        print(per_example(best, 0.5 if name in SMALL else 2), flush=True)
 
 
 def rows_for(model, scale, options):

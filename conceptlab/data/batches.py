@@ -78,7 +78,7 @@ def length(batch: Batch) -> int:
 def chunks(count: int, like: Batch) -> Iterator[slice]:
     """Cuts `count` examples like those of a batch into pieces of a few megabytes."""
     numbers = sum(math.prod(part.shape[1:]) for part in parts(like))
-    step = int(np.clip(_NUMBERS_PER_CHUNK // max(numbers, 1), 1, _MOST_PER_CHUNK))
+    step = min(_NUMBERS_PER_CHUNK // max(numbers, 1), _MOST_PER_CHUNK) or 1
     return (slice(start, start + step) for start in range(0, count, step))
 
 

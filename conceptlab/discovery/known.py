@@ -30,7 +30,7 @@ def of_users(comparisons: Sequence[Comparison]) -> list[Known]:
 
 def at_a_glance(finder: Finder, background: ExampleSet) -> list[Known]:
     """Every built-in, with as few examples as a large network can afford. They are run, so that the cache has them."""
-    count = int(np.clip(finder.runner.survey.batch_size // 8, 1, _OF_BUILTINS))
+    count = int(np.clip(finder.runner.survey.affordable // 8, 1, _OF_BUILTINS))
     found = builtins(finder, background, {entry.name for entry in builtin.entries()}, count)
     for from_files in (True, False):
         if sets := [one.examples for one in found if one.examples.source.from_files == from_files]:

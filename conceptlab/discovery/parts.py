@@ -56,7 +56,7 @@ def parted(
     """`most` bounds each part."""
     found_in = frozenset().union(*searched.marks())
     # A small network can afford a larger background.
-    wanted = int(np.clip(max(len(tested), 4 * runner.survey.batch_size), *_BACKGROUND_SIZES))
+    wanted = int(np.clip(max(len(tested), 4 * runner.survey.affordable), *_BACKGROUND_SIZES))
     searched, tested = _spread(searched, most or MOST_SEARCHED), _spread(tested, most)
     others = _spread(background, min(wanted, most or wanted))
     (own, taken), (theirs, predicted) = (outputs(runner, one, measure) for one in (tested, others))

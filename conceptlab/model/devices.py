@@ -13,6 +13,7 @@ from conceptlab.errors import ConceptLabError
 
 # With two batches under way at once, larger ones take more memory and are hardly faster on a CPU.
 _NUMBERS_ON_A_CPU = 2**25
+_NUMBERS_NEAR_A_CPU, _FEW = 2**23, 16  # a small model is faster in batches that its caches hold, down to a few
 _BYTES_PER_NUMBER = 64  # of a GPU's memory: two batches at once, their gradients, and room to spare
 _USUAL_GPU = 8 * 2**30  # TensorFlow does not tell a GPU's size
 _LARGEST = 256
@@ -23,7 +24,12 @@ _OUT_OF_MEMORY = re.compile(
 
 def batch_size(numbers: int, memory: int | None = None) -> int:
     """For a model whose layers give so many `numbers` for each example, on a GPU with that `memory` or on a CPU."""
-    room = max(_NUMBERS_ON_A_CPU, (memory or 0) / _BYTES_PER_NUMBER)
+    if memory:
+        return fitting(numbers, max(_NUMBERS_ON_A_CPU, memory / _BYTES_PER_NUMBER))
+    return min(fitting(numbers), max(fitting(numbers, _NUMBERS_NEAR_A_CPU), _FEW))
+
+
+def fitting(numbers: int, room: float = _NUMBERS_ON_A_CPU) -> int:
     return int(np.clip(2 ** round(math.log2(room / numbers)), 1, _LARGEST))
 
 

@@ -38,9 +38,9 @@ class Survey:
     finite: bool  # were the outputs? If not, what the heads are could not be told
 
     @property
-    def batch_size(self) -> int:
-        """On a CPU. What it decides is the same on every device."""
-        return devices.batch_size(self.numbers)
+    def affordable(self) -> int:
+        """How many examples cost little to run. What it decides is the same on every device."""
+        return devices.fitting(self.numbers)
 
     def choose(self, wanted: Any, layers: dict[str, Any]) -> dict[str, Site]:
         """The sites that the user asked for, in order of depth, each under the name to report it by."""
