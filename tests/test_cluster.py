@@ -134,14 +134,16 @@ def test_the_work_is_done_there_and_little_comes_back(cluster, monkeypatch):
     assert sum(sizes) < 1.25 * whole * (256 + 30 + 2 * 20) + 900 * 300
     cl.tcav(probe, inputs, background="red", **options | {"concepts": {"ill": "ill"}})
 
-    def models():
+    def copy_of(state):
         from conceptlab.model import workers
 
-        return sorted(map(id, workers._models.values()))
+        return id(workers._models[state]) if state in workers._models else None
 
-    before = cluster.client.run(models)
+    (state,) = probe._states
+    before = {worker: one for worker, one in cluster.client.run(copy_of, state).items() if one}
     cl.DomainMonitor.fit(probe, "ordinary")
-    assert cluster.client.run(models) == before and all(before.values())  # each has it, and opened it once
+    # Dask need not have given every worker a task yet. Those that had the model did not open it again.
+    assert before and before.items() <= cluster.client.run(copy_of, state).items() and list(probe._states) == [state]
 
 
 def test_the_monitor(cluster):
